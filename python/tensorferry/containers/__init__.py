@@ -1,0 +1,1 @@
+"""Structures that several formats share: zip archives, pickles, NumPy arrays and shard indexes."""
