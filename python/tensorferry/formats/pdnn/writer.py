@@ -1,0 +1,89 @@
+"""Writing the dict. As in PDNN, the name of the file chooses the container and the compression."""
+
+from __future__ import annotations
+
+import bz2
+import re
+import tempfile
+import zlib
+from collections.abc import Mapping
+
+from tensorferry import _core
+from tensorferry.checkpoint import Checkpoint
+from tensorferry.containers.array_pickling import ArrayPickler
+from tensorferry.errors import InputError, listing, system_errors
+from tensorferry.files.spool import Spool
+from tensorferry.formats import Target
+from tensorferry.networks.pdnn import keys, state_dict
+from tensorferry.tensor import Tensor, bytes_of
+
+_GZIP_FRAMING = 31
+_PIECE = 1 << 20
+
+
+def write(checkpoint: Checkpoint, target: Target) -> _core.Plan:
+    native = checkpoint._native if isinstance(checkpoint._native, dict) else {}
+    pickled = keys.names_a_pickle(target.location) or native.get("wants_pickle", False)
+    tensors = {
+        name: _checked(name, tensor, checkpoint, target)
+        for name, tensor in _under_keys(checkpoint, target, pickled).items()
+    }
+    if pickled:
+        plan = ArrayPickler(target._replace(pickle_protocol=2), tensors.values()).plan(tensors)
+    else:
+        if any(tensor.dtype == "float64" for tensor in tensors.values()):
+            checkpoint.warn("PDNN's JSON records no dtype: float64 keeps its digits, but is read as float32")
+        plan = _json(tensors)
+    compression = re.search(r"\.(gz|bz2)$", target.location)
+    return _compressed(plan, compression[1], target.location) if compression else plan
+
+
+def _under_keys(checkpoint: Checkpoint, target: Target, pickled: bool) -> Mapping[str, Tensor]:
+    if keys.are_keys(checkpoint):
+        target.warn_if_flattened(checkpoint.replace(network=None))
+        return checkpoint
+    if not checkpoint.network or checkpoint.network["kind"] != state_dict.KIND:
+        strangers = listing((name for name in checkpoint if not keys.parse(name)), 3) or "none at all"
+        raise InputError(
+            f"a PDNN file holds keys such as 'W0' or '0 sigmoid W', not {strangers}; `tensorferry pdnn` converts "
+            "Kaldi and PyTorch networks, and --like puts weights into an existing PDNN file's structure"
+        )
+    network = state_dict.read(checkpoint, checkpoint.network)
+    network = network._replace(dialect=keys.dialect_for(network, pickled))
+    for loss in keys.losses(network):
+        checkpoint.warn(loss)
+    return {name: part.tensor for name, part in keys.write(network, pickled=pickled).items()}
+
+
+def _checked(name: str, tensor: Tensor, checkpoint: Checkpoint, target: Target) -> Tensor:
+    view = target.wide_floats(name, tensor, checkpoint)
+    key = keys.parse(name)
+    if key is None or key.ndim != tensor.ndim or not view.count:
+        raise InputError(
+            f"PDNN's weights are matrices and its biases vectors, but {name!r} is {list(tensor.shape)}; "
+            "reshape it with --map"
+        )
+    return Tensor(view)
+
+
+def _json(tensors: Mapping[str, Tensor]) -> _core.Plan:
+    plan = _core.Plan()
+    for index, name in enumerate(sorted(tensors)):
+        tensor = tensors[name]
+        plan.add_bytes(f'{", " if index else "{"}\n  "{name}": "'.encode())
+        plan.add_text(tensor._view, name, tensor.shape[1] if tensor.ndim == 2 else 1, r"\n", r'\n"')
+    plan.add_bytes(b"\n}")
+    return plan
+
+
+def _compressed(plan: _core.Plan, suffix: str, label: str) -> _core.Plan:
+    compressor = zlib.compressobj(wbits=_GZIP_FRAMING) if suffix == "gz" else bz2.BZ2Compressor()
+    with system_errors(f"compress {label}"), tempfile.TemporaryFile() as plain, Spool(label) as spool:
+        plan.write(plain.fileno(), label)
+        plain.seek(0)
+        while piece := plain.read(_PIECE):
+            spool.write(compressor.compress(piece))
+        spool.write(compressor.flush())
+        packed = _core.Plan()
+        packed.add_tensor(bytes_of(spool.finish()), "")
+    return packed

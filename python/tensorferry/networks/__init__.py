@@ -1,0 +1,1 @@
+"""What each family's networks consist of, apart from any file layout. Formats, recipes and `nn` share this."""
