@@ -1,0 +1,34 @@
+"""The matrix product that takes most of a network's time."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_FEWEST_MULTIPLICATIONS = 1 << 22
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`functional.linear`, but large products in plain CPU inference go to oneDNN.
+
+    PyTorch would use MKL, which runs at half the speed on AMD processors.
+    """
+    if _is_plain_inference(x, weight) and x.numel() * len(weight) >= _FEWEST_MULTIPLICATIONS:
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight.contiguous(), bias, "none", [], "")
+        return product
+    return functional.linear(x, weight, bias)
+
+
+def _is_plain_inference(x: Tensor, weight: Tensor) -> bool:
+    """oneDNN's operator has no gradient, and must not end up in an exported graph."""
+    return (
+        not (torch.is_grad_enabled() or torch.compiler.is_compiling())
+        and not torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        and type(x) is Tensor
+        and x.is_cpu
+        and x.dtype == weight.dtype == torch.float32
+        and x.shape[-1] == weight.shape[-1]
+        and bool(torch.backends.mkldnn.enabled)
+        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    )
