@@ -1,0 +1,21 @@
+# The real pipeline and the kernel's own tile code, over a host stand-in for the CUDA runtime.
+add_executable(cuda_on_host cuda_on_host.cpp ${PROJECT_SOURCE_DIR}/cpp/cuda/pipeline.cpp)
+add_executable(all_floats all_floats.cpp)
+set(programs cuda_on_host all_floats)
+
+foreach(parser IN ITEMS kaldi pickle torch7 paddle zip text escaped)
+  add_executable(fuzz_${parser} fuzz_entry.cpp)
+  target_compile_definitions(fuzz_${parser} PRIVATE PARSER=${parser})
+  target_link_libraries(fuzz_${parser} PRIVATE fuzz_targets)
+  if(TENSORFERRY_FUZZ)
+    target_link_options(fuzz_${parser} PRIVATE -fsanitize=fuzzer)
+  else()
+    target_link_libraries(fuzz_${parser} PRIVATE fuzz_replay)
+  endif()
+endforeach()
+add_library(fuzz_targets STATIC fuzz_targets.cpp)
+add_library(fuzz_replay OBJECT fuzz_replay.cpp)
+
+foreach(program IN LISTS programs ITEMS fuzz_targets)
+  target_link_libraries(${program} PUBLIC tensorferry_core)
+endforeach()
