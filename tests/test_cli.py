@@ -1,5 +1,6 @@
 """The command line's contract: options, output and exit statuses."""
 
+import bz2
 import gzip
 import io
 import json
@@ -8,6 +9,7 @@ import pty
 import subprocess
 import sys
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -70,6 +72,12 @@ def test_stripping_never_merges_two_tensors():
         (["in.ckpt", "out.pt", "--dtype", "int8"], 2, "--dtype must be one of"),
         (["in.ckpt", "out.pt", "--max-shard-size", "big"], 2, "a size like 5GB"),
         (["in.ckpt", "out.npz", "--max-shard-size", "1"], 2, "only safetensors and torch"),
+        (["in.ckpt", "out.pt.gz", "--max-shard-size", "1"], 2, "shards cannot be compressed"),
+        (["in.ckpt", "| gzip -c >out.gz", "--to", "torch"], 2, "shell command"),
+        (["in.ckpt", "ark:| copy-feats ark:- ark:out"], 2, "shell command"),
+        (["in.ckpt", "ark,scp:out.ark,out.scp"], 2, "writes no scp"),
+        (["in.ckpt", "ark:out", "--to", "torch"], 2, "different formats"),
+        (["in.ckpt", "ark:-"], 2, "both go to standard output"),
         (["in.ckpt", "out.pt", "--reverse"], 2, "go with --map"),
         (["in.ckpt", "out.pt", "--select", "statedict"], 3, "did you mean 'state_dict'"),
         (["in.ckpt", "out.pt", "--include", "nothing"], 3, "leave no tensor"),
@@ -162,6 +170,17 @@ def test_content_decides_not_the_suffix_or_the_wrapping():
         archive.add("model.t7", "./release/model.t7")
         archive.addfile(tarfile.TarInfo("./release/README"), io.BytesIO())
     assert tf.open("model.t7").format == tf.open("model.tgz").format == "torch"
+
+
+@pytest.mark.parametrize(("ending", "unpack"), [(".gz", gzip.decompress), (".BZ2", bz2.decompress)])
+@pytest.mark.parametrize("name", ["out.pt", "out.ark.txt"])
+def test_a_target_named_as_compressed_is_compressed(name, ending, unpack):
+    state, calls = {"w": tf.Tensor.full([700, 800], 0.25)}, []
+    tf.save(state, name)
+    report = tf.save(state, name + ending, verify=True, progress=lambda *call: calls.append(call))
+    assert unpack(Path(name + ending).read_bytes()) == Path(name).read_bytes()
+    assert report.bytes_written == os.path.getsize(name + ending)
+    assert calls == sorted(calls) and calls[-1][0] == calls[-1][1]
 
 
 def test_an_ordinary_conversion_imports_nothing_heavy():

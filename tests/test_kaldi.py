@@ -180,6 +180,14 @@ def test_archives(name, tmp_path):
     assert fingerprints(tf.open(tmp_path / name)) == fingerprints(tf.Checkpoint(table))
 
 
+@pytest.mark.parametrize(("specifier", "name"), [("ark:", "t.ark"), ("ark,t:", "t.ark.txt")])
+def test_a_write_specifier_chooses_the_format(specifier, name, tmp_path):
+    tf.save(weights(), tmp_path / name)
+    tf.convert(tmp_path / name, f"{specifier}{tmp_path}/feats")
+    piped = spawn("convert", "ark:-", f"{specifier}-", input=(tmp_path / name).read_bytes()).stdout
+    assert (tmp_path / "feats").read_bytes() == piped == (tmp_path / name).read_bytes()
+
+
 @pytest.mark.parametrize("name", ["t.ark", "t.ark.txt"])
 def test_kaldi_reads_our_alignments(name, tmp_path):
     tf.save({"utt": np.int64([3, 1, 4])}, tmp_path / name)

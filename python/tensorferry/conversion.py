@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from tensorferry import _core, document, dtypes, formats, reading, selection
 from tensorferry.checkpoint import Checkpoint
-from tensorferry.containers import shards
 from tensorferry.errors import UsageError, about, check_choice
 from tensorferry.files.source import PathLike
+from tensorferry.placement import Placement
 from tensorferry.report import Report
 from tensorferry.tensor import Tensor
 from tensorferry.threads import using_threads
@@ -55,7 +55,7 @@ def convert(
         raise UsageError("--reverse and --layer go with --map")
     cast = _Cast(dtype, allow_overflow)
     if like is None:  # A usage error should not wait for a long read.
-        shards.Placement(os.fspath(target), to, max_shard_size)
+        Placement(os.fspath(target), to, max_shard_size)
     with Output(
         force=force,
         dry_run=dry_run,
@@ -117,7 +117,7 @@ def save(
         if (
             is_module
             and like is None
-            and shards.Placement(os.fspath(target), to, None).format.name.startswith("kaldi")
+            and Placement(os.fspath(target), to, None).format.name.startswith("kaldi")
         ):
             from tensorferry.nn.sequential import as_nnet1
 
@@ -212,8 +212,8 @@ def _save(
         template = reading.open(like)
         output.protect(template)
         # A suffix that says nothing, or only "pickle", leaves the format to the template.
-        by_suffix = formats.for_suffix(os.fspath(target))
-        if to is None and (by_suffix is None or (by_suffix.name, template.format) == ("pickle", "pdnn")):
+        by_name = formats.for_name(os.fspath(target))
+        if to is None and (by_name is None or (by_name.name, template.format) == ("pickle", "pdnn")):
             to = template.format
         checkpoint = put_into(checkpoint, template)
     output.save(cast.apply(checkpoint), target, to=to, max_shard_size=max_shard_size)

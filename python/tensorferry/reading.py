@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from tensorferry import formats
 from tensorferry.checkpoint import Checkpoint
 from tensorferry.containers import shards
 from tensorferry.errors import InputError, about, listing
+from tensorferry.files.names import split_compression, split_specifier
 from tensorferry.files.source import Inputs, PathLike, Source
 from tensorferry.threads import using_threads
 
@@ -29,7 +29,7 @@ def open(source: PathLike | Source, *, from_: str | None = None, threads: int | 
 def locate(source: PathLike, inputs: Inputs | None = None) -> Source:
     """Paddle's users name a model by the prefix that its files share, and Kaldi's put ark: or scp: first."""
     location = os.fspath(source)
-    table = re.sub(r"^(ark|scp)(,\w+)*:", "", location)
+    _, table = split_specifier(location)
     candidates = (location, table, f"{location}.pdparams", f"{location}.pdiparams")
     return Source.open(next(filter(os.path.exists, candidates), table), inputs)
 
@@ -92,9 +92,12 @@ def _only_checkpoint(folder: Source) -> Source:
     for name in (*shards.DEFAULT_NAMES.values(), "model_state.pdparams"):
         if name in folder.members:
             return folder.member(name)
-    candidates = [name for name in folder.members if formats.for_suffix(name)] or folder.members
+    candidates = [name for name in folder.members if formats.for_name(name)] or folder.members
     if len(candidates) > 1:
-        candidates = [name for name in candidates if not name.endswith((".txt", ".json"))] or candidates
+        texts = (".txt", ".json")
+        candidates = [
+            name for name in candidates if not split_compression(name)[0].endswith(texts)
+        ] or candidates
     if len(candidates) == 1:
         return folder.member(candidates[0])
     if not candidates:

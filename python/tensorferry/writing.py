@@ -10,11 +10,12 @@ from typing import Any
 
 from tensorferry import _core, document, formats
 from tensorferry.checkpoint import Checkpoint
-from tensorferry.containers import shards
 from tensorferry.errors import TargetExistsError, UsageError, check_choice
 from tensorferry.files.delivery import Delivery, StandardOutput
+from tensorferry.files.names import is_url
 from tensorferry.files.publish import LocalDelivery
-from tensorferry.files.source import PathLike, is_url, open_raw
+from tensorferry.files.source import PathLike, open_raw
+from tensorferry.placement import Placement
 from tensorferry.reading import malformed_structure
 from tensorferry.report import Report
 from tensorferry.tensor import bytes_of
@@ -57,6 +58,7 @@ class Output:
         self._threads, self._progress = threads, progress
         self._protected = [os.fspath(location) for location in protect]
         self._plans: dict[str, _core.Plan] = {}
+        self._compressions: dict[str, str] = {}
         self._stale: list[str] = []
         self._saved: list[tuple[str, str, Checkpoint]] = []
         self._deliveries: dict[type[Delivery], Delivery] = {}
@@ -80,7 +82,7 @@ class Output:
         """Add a checkpoint, or any nesting of tensors. A target that is a folder gets the usual file name."""
         if not isinstance(checkpoint, Checkpoint):
             checkpoint = Checkpoint(checkpoint)
-        place = shards.Placement(os.fspath(target), to, max_shard_size)
+        place = Placement(os.fspath(target), to, max_shard_size)
         checkpoint._check_growth()
         checkpoint = document.retie(checkpoint) if place.format.keeps_ties else checkpoint.replace()
         job = formats.Target(place.format.name, place.file, pickle_protocol)
@@ -89,6 +91,8 @@ class Output:
         checkpoint._check_growth(sum(plan.size for plan in plans.values()))  # A description can add data too.
         for location, plan in plans.items():
             self._add(location, plan)
+        if place.compression:
+            self._compressions[place.file] = place.compression
         if place.owns_shards:
             existing = self._delivery(place.file).names_in(os.path.dirname(place.file))
             self._stale += [location for location in place.earlier_files(existing) if location not in plans]
@@ -186,16 +190,19 @@ class Output:
 
         report_progress(0)
         for target, plan in self._plans.items():
-            delivery = self._delivery(target)
-            with delivery.create(target) as descriptor:
-                self.report.bytes_written += plan.write(
-                    descriptor,
-                    target,
-                    flushed=delivery.flushes(target),
-                    cuda=self._cuda,
-                    progress=report_progress,
-                )
+            with self._delivery(target).create(target) as descriptor:
+                self.report.bytes_written += self._write_plan(plan, descriptor, target, report_progress)
             before += plan.size
+
+    def _write_plan(
+        self, plan: _core.Plan, descriptor: int, target: str, progress: Callable[[int], None]
+    ) -> int:
+        if ending := self._compressions.get(target):
+            from tensorferry.files.compressing import write_compressed
+
+            return write_compressed(plan, descriptor, ending, target, cuda=self._cuda, progress=progress)
+        flushed = self._delivery(target).flushes(target)
+        return plan.write(descriptor, target, flushed=flushed, cuda=self._cuda, progress=progress)
 
 
 def _same_place(first: str, second: str) -> bool:

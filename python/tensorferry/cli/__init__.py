@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 import click
@@ -68,8 +69,9 @@ def run(arguments: Sequence[str]) -> int:
         say("interrupted", error=True)
         return _failed(arguments, _INTERRUPTED, "interrupted")
     except (OSError, MemoryError) as error:
-        say(f"error: {str(error) or 'out of memory'}", error=True, colour="red")
-        return 4
+        message = str(error) or "out of memory"
+        say(f"error: {message}", error=True, colour="red")
+        return _failed(arguments, 4, message)
     return status if isinstance(status, int) else 0
 
 
@@ -92,6 +94,7 @@ def main() -> NoReturn:
 
 
 def _failed(arguments: Sequence[str], status: int, message: str) -> int:
-    if "--json" in arguments and "-" not in arguments:
-        click.echo(json.dumps({"error": message, "status": status}))
+    if "--json" in arguments:
+        with suppress(OSError):  # Standard output may be what failed.
+            click.echo(json.dumps({"error": message, "status": status}))
     return status

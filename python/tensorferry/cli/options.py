@@ -10,6 +10,7 @@ import click
 
 from tensorferry import formats
 from tensorferry.cli.terminal import count_text, progress_bar, say, size_text, table
+from tensorferry.files.names import split_specifier
 from tensorferry.report import Report
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -88,7 +89,7 @@ def run_writer(
     function: Callable[..., Report], *arguments: Any, as_json: bool, quiet: bool, **options: Any
 ) -> None:
     """Call `convert` or a recipe with a progress bar, and show its report."""
-    if as_json and "-" in arguments[1:]:
+    if as_json and any(target and split_specifier(target)[1] == "-" for target in arguments[1:]):
         raise click.UsageError("--json and the converted data cannot both go to standard output")
     with progress_bar(quiet) as progress:
         report = function(*arguments, progress=progress, **options)

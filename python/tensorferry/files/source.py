@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import posixpath
-import re
 import sys
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensorferry import _core
 from tensorferry.errors import InputError, near_miss, system_errors
+from tensorferry.files.names import is_command, is_url
 from tensorferry.files.spool import Spool
 
 if TYPE_CHECKING:
@@ -20,10 +20,6 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 _MOST_LAYERS = 3  # of compression around one file
-
-
-def is_url(location: str) -> bool:
-    return re.match(r"[A-Za-z][A-Za-z0-9+.-]+(::[A-Za-z0-9+.-]+)*://", location) is not None
 
 
 class Inputs:
@@ -230,7 +226,7 @@ def _read_special_file(location: str) -> _core.Span:
     """Read a pipe, such as a shell's <(...), or explain why there is nothing to read."""
     import stat
 
-    if location.rstrip().endswith("|") or location.startswith("|"):
+    if is_command(location):
         raise InputError(
             f"{location!r} is a shell command, and tensorferry runs none; pipe its output to '-' instead"
         )

@@ -22,11 +22,13 @@ class Spool:
 
         self._label = label
         self._compressed_size = compressed_size
-        self._action = (
-            f"write a temporary file for {label} in {tempfile.gettempdir()} (TMPDIR chooses the folder)"
+        self.description = (
+            f"a temporary file for {label} in {tempfile.gettempdir()} (TMPDIR chooses the folder)"
         )
+        self._action = f"write {self.description}"
         with system_errors(self._action):
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self.descriptor = self._file.fileno()
         self.size = 0
 
     def write(self, data: Buffer) -> None:
@@ -77,7 +79,7 @@ class Spool:
                 return
 
     def finish(self) -> _core.Span:
-        return _core.Span.adopt(self._file.fileno(), self._label)
+        return _core.Span.adopt(self.descriptor, self._label)
 
     def __enter__(self) -> Spool:
         return self

@@ -11,7 +11,8 @@ from typing import Any
 
 from tensorferry import _core
 from tensorferry.errors import ResourceError, UsageError
-from tensorferry.files.source import PathLike, is_url
+from tensorferry.files.names import is_url
+from tensorferry.files.source import PathLike
 from tensorferry.fleet import worker
 from tensorferry.fleet.journal import Journal
 from tensorferry.fleet.manifest import read_manifest

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from tensorferry import recipes
 from tensorferry.conversion import convert
 from tensorferry.errors import InputError, near_miss, problem_list
-from tensorferry.files.source import Source, is_url
+from tensorferry.files.names import is_url, split_compression
+from tensorferry.files.source import Source
 from tensorferry.files.text import content_lines, parse_json, read_yaml
 from tensorferry.report import Report
 
@@ -162,7 +163,7 @@ def _expand(job: Job, folder: str) -> Iterator[Job]:
         name = posixpath.basename(match.rstrip("/"))
         fields = {
             "name": name,
-            "stem": posixpath.splitext(re.sub(r"(\.tar)?(\.gz|\.bz2)?$", "", name))[0],
+            "stem": posixpath.splitext(split_compression(name)[0].removesuffix(".tar"))[0],
             "dir": posixpath.dirname(relative) or ".",
             "parent": posixpath.basename(posixpath.dirname(match)),
         }

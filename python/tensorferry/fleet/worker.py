@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from tensorferry.errors import Error, TargetExistsError
-from tensorferry.files.source import LocalFolder, is_url
+from tensorferry.files.names import is_url
+from tensorferry.files.source import LocalFolder
 from tensorferry.fleet.manifest import Job, function_of
 from tensorferry.report import Report
 from tensorferry.writing import Progress

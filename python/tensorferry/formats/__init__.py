@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from tensorferry import _core, dtypes
 from tensorferry.checkpoint import Checkpoint
 from tensorferry.errors import InputError, UsageError, listing, near_miss
+from tensorferry.files.names import split_compression, split_specifier
 from tensorferry.files.source import Source
 from tensorferry.tensor import Tensor
 from tensorferry.tree import paths
@@ -122,10 +123,13 @@ def named(name: str) -> Format:
     raise UsageError(f"unknown format {name!r}{near_miss(name, names)}; the formats are {', '.join(names)}")
 
 
-def for_suffix(location: str) -> Format | None:
-    matches = [
-        (len(suffix), f) for f in FORMATS for suffix in f.suffixes if location.lower().endswith(suffix)
-    ]
+def for_name(location: str) -> Format | None:
+    """The format that Kaldi's specifier names, or else the suffix under any compression."""
+    words, path = split_specifier(location)
+    if words:
+        return named("ark-text" if "t" in words else "ark")
+    name = split_compression(path)[0].lower()
+    matches = [(len(suffix), f) for f in FORMATS for suffix in f.suffixes if name.endswith(suffix)]
     return max(matches)[1] if matches else None
 
 

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 
 from tensorferry.checkpoint import Checkpoint
 from tensorferry.errors import InputError, near_miss, problem_list
-from tensorferry.files.source import PathLike, is_url
+from tensorferry.files.names import is_url
+from tensorferry.files.source import PathLike
 from tensorferry.files.text import read_yaml
 from tensorferry.maps import builtin, schema
 from tensorferry.maps.application import Application

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import tensorferry as tf
 from tensorferry.errors import InputError, UsageError, about, check_choice, listing
 from tensorferry.files.source import PathLike, Source
-from tensorferry.formats import for_suffix
+from tensorferry.formats import for_name
 from tensorferry.networks.fsmn import config as configs
 from tensorferry.networks.fsmn import loading, nnet1, state_dict
 from tensorferry.networks.fsmn.model import CTC_LAYERS, MEAN, Fsmn
@@ -98,10 +98,10 @@ def _open(output: tf.Output, path: str) -> tf.Checkpoint:
 
 
 def _to_kaldi(output: tf.Output, checkpoint: tf.Checkpoint, job: _Job, config: configs.Config | None) -> None:
-    by_suffix = for_suffix(job.target)
-    if job.folder is None and by_suffix and not by_suffix.name.startswith("kaldi"):
+    by_name = for_name(job.target)
+    if job.folder is None and by_name and not by_name.name.startswith("kaldi"):
         raise UsageError(
-            f"{job.source} becomes Kaldi text, but {job.target} is named like a {by_suffix.name} file"
+            f"{job.source} becomes Kaldi text, but {job.target} is named like a {by_name.name} file"
         )
     with about(job.source), malformed_structure():
         model = loading.settled(state_dict.read(checkpoint), config, checkpoint.warn)
@@ -143,11 +143,11 @@ def _save_texts(output: tf.Output, source: tf.Checkpoint, model: Fsmn, targets: 
 def _to_pytorch(
     output: tf.Output, checkpoint: tf.Checkpoint, job: _Job, config: configs.Config | None, names: str | None
 ) -> None:
-    by_suffix = for_suffix(job.target)
-    to = "safetensors" if by_suffix and by_suffix.name == "safetensors" else "torch"
-    if job.folder is None and by_suffix and by_suffix.name != to:
+    by_name = for_name(job.target)
+    to = "safetensors" if by_name and by_name.name == "safetensors" else "torch"
+    if job.folder is None and by_name and by_name.name != to:
         raise UsageError(
-            f"{job.source} becomes a state dict, but {job.target} is named like a {by_suffix.name} file"
+            f"{job.source} becomes a state dict, but {job.target} is named like a {by_name.name} file"
         )
     model = _read_texts(output, checkpoint, job, config)
     with about(job.source):

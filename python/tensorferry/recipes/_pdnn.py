@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 import tensorferry as tf
 from tensorferry.errors import InputError, UsageError, about
+from tensorferry.files.names import split_compression
 from tensorferry.files.source import PathLike
-from tensorferry.formats import for_suffix
+from tensorferry.formats import for_name
 from tensorferry.networks.parts import assemble
 from tensorferry.networks.pdnn import keys, loading, nnet1, state_dict
 from tensorferry.networks.pdnn.model import CARRIES, MOMENTUM, PARAMETERS, Layer, Network
@@ -78,10 +79,10 @@ def _target_format(location: str, to: str | None) -> str | None:
     """None leaves it to the suffix, which then names a format that holds a state dict."""
     if to is not None:
         return to
-    if keys.names_a_pickle(location) or re.search(r"\.(param|json)(\.gz|\.bz2)?$", location, re.IGNORECASE):
+    if keys.names_a_pickle(location) or split_compression(location)[0].lower().endswith(".json"):
         return "pdnn"
-    by_suffix = for_suffix(location)
-    return by_suffix.name if by_suffix else None
+    by_name = for_name(location)
+    return by_name.name if by_name else None
 
 
 def _stored(network: Network, source: tf.Checkpoint, to: str | None, location: str) -> tf.Checkpoint:

@@ -6,7 +6,8 @@ import os
 
 import tensorferry as tf
 from tensorferry.errors import about, check_choice
-from tensorferry.files.source import PathLike, is_url
+from tensorferry.files.names import is_url
+from tensorferry.files.source import PathLike
 from tensorferry.networks.parts import Part
 from tensorferry.networks.resnet.structure import Block, ResNet, Unit, mismatch, recognise
 from tensorferry.networks.resnet.weights import EPS, Renaming

@@ -9,7 +9,8 @@ from functools import cache
 from tensorferry import _core, dtypes
 from tensorferry.checkpoint import Checkpoint
 from tensorferry.errors import InputError, about, listing
-from tensorferry.files.source import Source, is_url
+from tensorferry.files.names import is_command, is_url
+from tensorferry.files.source import Source
 from tensorferry.files.text import read_text
 from tensorferry.formats import Target
 from tensorferry.formats.kaldi.writer import Writer
@@ -88,7 +89,7 @@ def _read_object(stream: _core.KaldiReader) -> Tensor:
 def _read_script(script: Source) -> list[tuple[str, Tensor]]:
     @cache
     def open_file(path: str) -> _core.Span:
-        if path.endswith("|") or path.startswith("|"):
+        if is_command(path):
             raise InputError(
                 f"{path!r} is a shell command, and tensorferry runs none; use copy-feats to make an archive"
             )

@@ -1,24 +1,16 @@
-"""Writing the dict. As in PDNN, the name of the file chooses the container and the compression."""
+"""Writing the dict. As in PDNN, the name of the file chooses the container."""
 
 from __future__ import annotations
 
-import bz2
-import re
-import tempfile
-import zlib
 from collections.abc import Mapping
 
 from tensorferry import _core
 from tensorferry.checkpoint import Checkpoint
 from tensorferry.containers.array_pickling import ArrayPickler
-from tensorferry.errors import InputError, listing, system_errors
-from tensorferry.files.spool import Spool
+from tensorferry.errors import InputError, listing
 from tensorferry.formats import Target
 from tensorferry.networks.pdnn import keys, state_dict
-from tensorferry.tensor import Tensor, bytes_of
-
-_GZIP_FRAMING = 31
-_PIECE = 1 << 20
+from tensorferry.tensor import Tensor
 
 
 def write(checkpoint: Checkpoint, target: Target) -> _core.Plan:
@@ -29,13 +21,10 @@ def write(checkpoint: Checkpoint, target: Target) -> _core.Plan:
         for name, tensor in _under_keys(checkpoint, target, pickled).items()
     }
     if pickled:
-        plan = ArrayPickler(target._replace(pickle_protocol=2), tensors.values()).plan(tensors)
-    else:
-        if any(tensor.dtype == "float64" for tensor in tensors.values()):
-            checkpoint.warn("PDNN's JSON records no dtype: float64 keeps its digits, but is read as float32")
-        plan = _json(tensors)
-    compression = re.search(r"\.(gz|bz2)$", target.location)
-    return _compressed(plan, compression[1], target.location) if compression else plan
+        return ArrayPickler(target._replace(pickle_protocol=2), tensors.values()).plan(tensors)
+    if any(tensor.dtype == "float64" for tensor in tensors.values()):
+        checkpoint.warn("PDNN's JSON records no dtype: float64 keeps its digits, but is read as float32")
+    return _json(tensors)
 
 
 def _under_keys(checkpoint: Checkpoint, target: Target, pickled: bool) -> Mapping[str, Tensor]:
@@ -74,16 +63,3 @@ def _json(tensors: Mapping[str, Tensor]) -> _core.Plan:
         plan.add_text(tensor._view, name, tensor.shape[1] if tensor.ndim == 2 else 1, r"\n", r'\n"')
     plan.add_bytes(b"\n}")
     return plan
-
-
-def _compressed(plan: _core.Plan, suffix: str, label: str) -> _core.Plan:
-    compressor = zlib.compressobj(wbits=_GZIP_FRAMING) if suffix == "gz" else bz2.BZ2Compressor()
-    with system_errors(f"compress {label}"), tempfile.TemporaryFile() as plain, Spool(label) as spool:
-        plan.write(plain.fileno(), label)
-        plain.seek(0)
-        while piece := plain.read(_PIECE):
-            spool.write(compressor.compress(piece))
-        spool.write(compressor.flush())
-        packed = _core.Plan()
-        packed.add_tensor(bytes_of(spool.finish()), "")
-    return packed

@@ -7,11 +7,11 @@ entries are the fields of `Config`.
 from __future__ import annotations
 
 import posixpath
-import re
 from typing import Any, NamedTuple
 
 from tensorferry.containers import unpickling
 from tensorferry.errors import InputError, about
+from tensorferry.files.names import COMPRESSIONS, split_compression
 from tensorferry.files.source import Source
 from tensorferry.networks.pdnn.model import Layer, Network
 
@@ -70,9 +70,9 @@ def described(description: dict[str, Any]) -> Config:
 
 def beside(model: Source) -> Config | None:
     """X.cfg for X.param, either of which may be compressed."""
-    stem = posixpath.splitext(re.sub(r"\.(gz|bz2)$", "", model.name))[0]
-    for ending in (".cfg", ".cfg.gz", ".cfg.bz2"):
-        if stem + ending != model.name and (file := model.sibling(stem + ending)):
+    stem = posixpath.splitext(split_compression(model.name)[0])[0]
+    for name in (f"{stem}.cfg{ending}" for ending in ("", *COMPRESSIONS)):
+        if name != model.name and (file := model.sibling(name)):
             return read(file)
     return None
 

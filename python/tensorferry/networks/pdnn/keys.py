@@ -13,6 +13,7 @@ from itertools import product
 from typing import NamedTuple
 
 from tensorferry.errors import InputError, listing
+from tensorferry.files.names import split_compression
 from tensorferry.networks.parts import Part
 from tensorferry.networks.pdnn.model import MOMENTUM, PARAMETERS, ROLES, Layer, Network
 from tensorferry.tensor import Tensor, concat
@@ -55,7 +56,7 @@ def are_keys(names: Collection[object]) -> bool:
 
 
 def names_a_pickle(location: str) -> bool:
-    return re.search(r"\.(pkl|pickle)(\.gz|\.bz2)?$", location, re.IGNORECASE) is not None
+    return split_compression(location)[0].lower().endswith((".pkl", ".pickle"))
 
 
 def dialect_for(network: Network, pickled: bool) -> str:
