@@ -76,11 +76,40 @@ def test_whole_modules_and_torchscript(tmp_path):
     assert fingerprints(tf.open(tmp_path / "script.pt")) == expect(network().state_dict())
 
 
+def test_a_traced_graph_module_gives_its_state_dict(tmp_path):
+    traced = torch.fx.symbolic_trace(network())
+    torch.save(traced, tmp_path / "traced.pt")
+    assert fingerprints(tf.open(tmp_path / "traced.pt")) == expect(traced.state_dict())
+
+
+def test_an_exported_program_is_told_what_it_is(tmp_path):
+    torch.export.save(torch.export.export(torch.nn.Linear(2, 2), (torch.ones(2),)), tmp_path / "a.pt2")
+    with pytest.raises(tf.InputError, match=r"torch\.export program"):
+        tf.open(tmp_path / "a.pt2")
+
+
 def test_distributed_checkpoints(tmp_path):
     state = {"model": dict(network().state_dict()), "epoch": 3}
     torch.distributed.checkpoint.save(state, checkpoint_id=tmp_path / "dcp")
     loaded = tf.load(tmp_path / "dcp")
     assert (expect(loaded), loaded["epoch"]) == (expect(state), 3)
+
+
+def save_as_one_of_three(rank, state, folder):
+    from torch.distributed import device_mesh, tensor
+
+    torch.distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=3)
+    mesh = device_mesh.init_device_mesh("cpu", (3,))
+    parts = {name: tensor.distribute_tensor(state[name], mesh, [tensor.Shard(int(name == "columns"))]) for name in state}
+    torch.distributed.checkpoint.save(parts, checkpoint_id=folder / "dcp")
+
+
+@pytest.mark.slow
+def test_a_distributed_checkpoint_from_three_ranks(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    state = {"rows": torch.randn(7, 5), "columns": torch.randn(2, 11), "too_few_rows": torch.randn(2, 4)}
+    torch.multiprocessing.spawn(save_as_one_of_three, (state, tmp_path), nprocs=3)
+    assert fingerprints(tf.open(tmp_path / "dcp")) == expect(state)
 
 
 def test_chunks_of_several_ranks_are_joined():

@@ -41,7 +41,10 @@ def explain(source: Source) -> str:
     if head[0] == 0x08 and len(head) > 2 and head[1] < 32 and head[2] in b"\x12\x1a\x22\x28\x32\x3a\x42":
         return f"it is an ONNX model, {_UNSUPPORTED}"
     if zips.is_zip(source):
-        names = ", ".join(repr(name) for name in list(zips.Archive.of(source))[:4])
+        archive = zips.Archive.of(source)
+        if any(name.endswith(("/archive_format", "serialized_exported_program.json")) for name in archive):
+            return f"it is a torch.export program, {_UNSUPPORTED}; save its state_dict with torch.save"
+        names = ", ".join(repr(name) for name in list(archive)[:4])
         return f"it is a zip archive ({names}), but neither a PyTorch file nor an npz; unpack it first"
     if not head.strip(b"\0"):
         return "it begins with nothing but zeros; its download may not have finished"

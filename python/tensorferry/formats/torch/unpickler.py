@@ -14,6 +14,7 @@ from tensorferry.tensor import Tensor
 from tensorferry.tree import TORCH_NAMES, TorchConstant, join
 
 _PARAMETER = "torch.nn.parameter.Parameter"
+_GRAPH_MODULE = "torch.fx.graph_module.reduce_graph_module"
 _FROM_TYPE = {
     f"torch.{module}._rebuild_from_type{version}"
     for module in ("_tensor", "tensor")
@@ -57,6 +58,8 @@ class TorchUnpickler(Unpickler):
             return super().call(function, arguments)
         if name in _FROM_TYPE and str(arguments[0]) not in _FROM_TYPE:
             return self.build(self.call(arguments[0], arguments[2]), arguments[3])
+        if name == _GRAPH_MODULE:  # Its first argument is the state that any other module is built from.
+            return self.build(Object(function), arguments[0])
         # In 2017 a tensor was created empty, and a Parameter around a tensor or from its state.
         if dtype := tensors.element_type(function, "Tensor"):
             return Unfinished(
