@@ -14,7 +14,7 @@ import pytest
 
 import tensorferry as tf
 from support import fingerprints, paddle, run, sample
-from support.paddle_files import program, random_arrays, record, write_pickle, write_variables
+from support.paddle_files import pir_program, program, random_arrays, record, write_pickle, write_variables
 
 ARRAYS = random_arrays({"w_2": (2, 2), "a": (2, 2), "w_10": (2, 2), "W_1": (3,)})
 USES = [("matmul_v2", "Y", "w_2", False), ("matmul_v2", "Y", "w_10", True), ("lookup_table", "W", "a", False)]
@@ -55,10 +55,11 @@ def test_a_cut_off_variable_is_an_error(tmp_path, length):
 
 
 @pytest.mark.parametrize(
-    "names", [("__model__", "__params__"), ("model", "params"), ("x.pdmodel", "x.pdiparams")]
+    "names", [("__model__", "__params__"), ("model", "params"), ("x.pdmodel", "x.pdiparams"), ("x.json", "x.pdiparams")]
 )
 def test_a_combined_file_is_in_code_point_order(tmp_path, names):
-    (tmp_path / names[0]).write_bytes(program(ARRAYS, USES))
+    spell = pir_program if names[0].endswith(".json") else program
+    (tmp_path / names[0]).write_bytes(spell(ARRAYS, USES))
     (tmp_path / names[1]).write_bytes(COMBINED)
     for source in ("", *names):
         assert_holds(tmp_path / source, ARRAYS)
@@ -88,6 +89,17 @@ def test_a_program_notices_missing_variables(tmp_path):
     write_variables(tmp_path, {"a": ARRAYS["a"]})
     with pytest.raises(tf.InputError, match="'w_10' is missing"):
         tf.open(tmp_path)
+    assert_holds(write_variables(tmp_path, ARRAYS) / "__model__", ARRAYS)
+
+
+def test_an_info_file_renames_the_variables(tmp_path):
+    (tmp_path / "x.pdmodel").write_bytes(program(ARRAYS, USES))
+    (tmp_path / "x.pdiparams").write_bytes(COMBINED)
+    info = write_pickle(tmp_path / "x.pdiparams.info", {name: {"structured_name": f"net.{name}"} for name in ARRAYS})
+    assert_holds(info, {f"net.{name}": array for name, array in ARRAYS.items()})
+    assert tf.open(info).layers["net.w_2"] == "linear"
+    with pytest.raises(tf.InputError, match="do not fit"):
+        tf.open(write_pickle(info, {"other": {"structured_name": "x"}}))
 
 
 def test_without_a_program_tensors_are_numbered(tmp_path):

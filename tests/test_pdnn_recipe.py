@@ -72,6 +72,28 @@ def test_each_activation_in_kaldi_and_pytorch_and_back(tmp_path, activation):
     np.testing.assert_allclose(nnet_forward(tmp_path / "a.txt", x), expected, 0, 1e-5)
 
 
+def test_a_cnn_convolves_pools_and_comes_back(tmp_path):
+    rng = np.random.default_rng(0)
+    filters, bias, x = (rng.standard_normal(shape, "float32") for shape in [(2, 3, 1, 3), 2, (4, 3, 6)])
+    head = dense((4, 5))
+    arrays = {f"W0 {o} {i}": filters[o, i] for o, i in np.ndindex(2, 3)}
+    arrays |= {"b0": bias, "W1": head["W0"], "b1": head["b0"]}
+    convolution = {"input_shape": (4, 3, 1, 6), "filter_shape": filters.shape, "poolsize": (1, 2)}
+    settings = {"hidden_layers_sizes": [], "n_outs": 5, "activation_text": "sigmoid"}
+    write_pickle(tmp_path / "a.cfg", settings | {"conv_activation_text": "tanh", "conv_layer_configs": [convolution]})
+    model = write_json(tmp_path / "a.param", arrays)
+
+    maps = np.zeros((4, 2, 4), "float32")
+    for row, o, i in np.ndindex(4, 2, 3):
+        maps[row, o] += np.convolve(x[row, i], filters[o, i, 0], "valid")
+    hidden = np.tanh(maps + bias[:, None]).reshape(4, 4, 2).max(-1)
+    expected = torch.softmax(torch.from_numpy(hidden @ arrays["W1"] + arrays["b1"]), -1)
+    np.testing.assert_allclose(forward(tf.to_module(model), x.reshape(4, -1)), expected, 0, 1e-5)
+    pdnn(model, tmp_path / "a.pt")
+    pdnn(tmp_path / "a.pt", tmp_path / "b.param")
+    assert_same(read_json(tmp_path / "b.param"), arrays)
+
+
 def test_a_cnn_trains_exports_and_goes_back(tmp_path):
     original = sample("pdnn/cnn.param")
     module, x = tf.to_module(original), torch.rand(3, 264)
