@@ -28,7 +28,7 @@ lint: $(VENV)/.installed
 	clang-format --dry-run --Werror $(CXX_FILES)
 
 format: $(VENV)/.dependencies
-	ruff check --fix .
+	ruff check --fix-only .
 	ruff format .
 	clang-format -i $(CXX_FILES)
 

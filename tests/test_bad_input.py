@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import tensorferry as tf
-from support import run, spawn
+from support import damaged, run, spawn
 from support.models import one_of_each, weights
 
 
@@ -119,15 +119,6 @@ def test_tensor_names_do_not_become_paths_that_escape(tmp_path):
 @pytest.fixture(scope="module")
 def valid_files(tmp_path_factory):
     return one_of_each(tmp_path_factory.mktemp("valid"))
-
-
-def damaged(data, rng):
-    if rng.random() < 0.3:
-        return data[: rng.randrange(len(data))]
-    changed = bytearray(data)
-    for _ in range(rng.choice([1, 1, 3])):
-        changed[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
-    return bytes(changed)
 
 
 @pytest.mark.parametrize("seed", range(4))

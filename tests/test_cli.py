@@ -7,7 +7,6 @@ import json
 import os
 import pty
 import subprocess
-import sys
 import tarfile
 from pathlib import Path
 
@@ -16,7 +15,7 @@ import pytest
 import torch
 
 import tensorferry as tf
-from support import COMMAND, run, spawn
+from support import COMMAND, heavy_imports, run, spawn
 from support.models import NNET1, large, weights
 from tensorferry.cli import COMMANDS
 
@@ -185,13 +184,12 @@ def test_a_target_named_as_compressed_is_compressed(name, ending, unpack):
 
 def test_an_ordinary_conversion_imports_nothing_heavy():
     script = """
-import sys
 from tensorferry.cli import run
 assert run(["convert", "in.ckpt", "out.safetensors", "--quiet", "--dtype=bf16"]) == 0
 assert run(["inspect", "out.safetensors", "--stats"]) == 0
-sys.exit(str({"numpy", "torch", "rich", "yaml"} & set(sys.modules)))
 """
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr == "set()\n"
+    assert heavy_imports(script) == []
+    assert heavy_imports("import numpy") == ["numpy"]
 
 
 def on_a_terminal(*arguments, env=None):

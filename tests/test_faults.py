@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 import tensorferry as tf
-from support import COMMAND, fingerprints, run, spawn, unavailable
+from support import COMMAND, fingerprints, python, run, spawn, unavailable
 from support.models import large, weights
 from tensorferry.files.workspace import locked
 
@@ -24,12 +24,6 @@ from tensorferry.files.workspace import locked
 def content(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and ".tensorferry-" not in str(path))
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
-
-
-def python(script, *arguments, **options):
-    return subprocess.run(
-        [sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True, **options
-    )
 
 
 # Dies just before its n-th change to the file system, for each n in turn.

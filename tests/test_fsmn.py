@@ -8,8 +8,9 @@ import torch
 import yaml
 
 import tensorferry as tf
-from support import fingerprints, kaldi, run, sample, sample_names
+from support import fingerprints, run, sample, sample_names
 from support.fsmn import funasr_encoder
+from support.nnet3 import kaldi_output
 from tensorferry.networks.fsmn.model import Sizes
 from tensorferry.recipes import fsmn
 
@@ -228,14 +229,12 @@ def test_no_tensor_vanishes():
         fsmn("b.pt", "b.txt")
 
 
-def test_kaldi_applies_our_normalisation():
+def test_kaldi_applies_our_normalisation(tmp_path):
     model = sample("fsmn/wekws/model.pt")
     fsmn(model, "a.txt", cmvn="am.mvn")
     state, x = state_of(model), torch.rand(4, 15)
-    tf.save({"utterance": x}, "in.ark")
-    kaldi("nnet-forward", "am.mvn", "ark:in.ark", "ark:out.ark")
     expected = (x - state["global_cmvn.mean"]) * state["global_cmvn.istd"]
-    torch.testing.assert_close(tf.load("out.ark")["utterance"], expected)
+    torch.testing.assert_close(kaldi_output("nnet-forward", tmp_path / "am.mvn", x), expected)
     with pytest.raises(tf.InputError, match="400 features"):
         fsmn("a.txt", "a.pt", cmvn=sample("fsmn/real/am.mvn"))
 

@@ -1,4 +1,4 @@
-"""Kaldi's formats, on files of our own."""
+"""Kaldi's models, on files of our own."""
 
 import bz2
 import gzip
@@ -9,13 +9,13 @@ import pytest
 import torch
 
 import tensorferry as tf
-from support import fingerprints, kaldi, run, sample, spawn
-from support.models import MDL, NNET1, NNET2, weights
+from support import fingerprints, sample, spawn
+from support.models import MDL, NNET1, NNET2
 
 
-def opened(content, folder, name="model"):
-    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return tf.open(folder / name)
+def opened(content, folder):
+    (folder / "model").write_bytes(content.encode() if isinstance(content, str) else content)
+    return tf.open(folder / "model")
 
 
 def binary(text, folder):
@@ -164,59 +164,6 @@ def test_pipes(tmp_path):
     assert as_binary.stdout == binary(NNET1, tmp_path)
     cut = spawn("convert", "-", "-", "--to", "kaldi-text", input=as_binary.stdout[:-30])
     assert (cut.returncode, cut.stdout) == (3, b"")
-
-
-@pytest.mark.parametrize("name", ["t.ark", "t.ark.txt"])
-def test_archives(name, tmp_path):
-    table = {
-        **weights(),
-        "one/row": np.ones((1, 2), "f4"),
-        "ali": np.int32([3, -1, 4]),
-        "none": np.zeros(0, "f4"),
-    }
-    tf.save(table, tmp_path / name, verify=True)
-    assert list(tf.open(f"ark,s,cs:{tmp_path / name}")) == list(table)
-    assert tf.check(f"ark:{tmp_path / name}")["tensors"] == len(table)
-    assert fingerprints(tf.open(tmp_path / name)) == fingerprints(tf.Checkpoint(table))
-
-
-@pytest.mark.parametrize(("specifier", "name"), [("ark:", "t.ark"), ("ark,t:", "t.ark.txt")])
-def test_a_write_specifier_chooses_the_format(specifier, name, tmp_path):
-    tf.save(weights(), tmp_path / name)
-    tf.convert(tmp_path / name, f"{specifier}{tmp_path}/feats")
-    piped = spawn("convert", "ark:-", f"{specifier}-", input=(tmp_path / name).read_bytes()).stdout
-    assert (tmp_path / "feats").read_bytes() == piped == (tmp_path / name).read_bytes()
-
-
-@pytest.mark.parametrize("name", ["t.ark", "t.ark.txt"])
-def test_kaldi_reads_our_alignments(name, tmp_path):
-    tf.save({"utt": np.int64([3, 1, 4])}, tmp_path / name)
-    assert kaldi("copy-int-vector", f"ark:{tmp_path / name}", "ark,t:-").split() == [b"utt", b"3", b"1", b"4"]
-
-
-def test_compressed_matrices(tmp_path):
-    header = struct.pack("<ffii", -1, 2, 2, 1)
-    entries = b"a \0BCM2 " + header + struct.pack("<2H", 0, 65535) + b"b \0BCM3 " + header + b"\xff\0"
-    entries += b"c \0BCM " + header + struct.pack("<4H", 0, 0, 65535, 65535) + bytes([128, 255])
-    values = {name: tensor.numpy().ravel().tolist() for name, tensor in opened(entries, tmp_path).items()}
-    assert values == {"a": [-1, 1], "b": [1, -1], "c": [0, 1]}
-
-
-def test_scripts(tmp_path):
-    matrix = weights()["a.weight"]
-    tf.save({"utt": matrix}, tmp_path / "feats.ark")
-    script = opened(
-        f"\ufeffall feats.ark:4\r\n\r\npart {tmp_path}/feats.ark:4[1:2,0:3]", tmp_path, "feats.scp"
-    )
-    assert fingerprints(script) == fingerprints(tf.Checkpoint({"all": matrix, "part": matrix[1:3, :4]}))
-
-
-def test_shell_commands_are_refused(tmp_path):
-    (tmp_path / "feats.scp").write_text(f"utt touch {tmp_path}/ran |\n")
-    for source in (tmp_path / "feats.scp", f"touch {tmp_path}/ran |"):
-        result = run("inspect", source)
-        assert (result.status, "shell command" in result.stderr) == (3, True)
-    assert not (tmp_path / "ran").exists()
 
 
 def test_a_trained_network_loads_into_sequential(tmp_path):

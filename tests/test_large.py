@@ -3,13 +3,13 @@
 import json
 import shutil
 import subprocess
-import sys
 
 import numpy as np
 import pytest
 import torch
 
 import tensorferry as tf
+from support import python
 from support.models import large
 
 # The kernel's high-water mark for this process alone; getrusage would include the parent's.
@@ -23,8 +23,9 @@ sys.exit(status)
 
 
 def convert_in_flat_memory(*arguments, most_mib=256):
-    command = [sys.executable, "-c", MEASURED, "convert", *map(str, arguments), "--quiet"]
-    peak = int(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout) / 1024
+    result = python(MEASURED, "convert", *arguments, "--quiet")
+    assert result.returncode == 0, result.stderr
+    peak = int(result.stdout) / 1024
     print(f"{peak:.0f} MiB: {arguments}")
     assert peak <= most_mib
 

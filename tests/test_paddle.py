@@ -4,8 +4,6 @@ import json
 import pickle
 import random
 import struct
-import subprocess
-import sys
 import tarfile
 
 import ml_dtypes
@@ -13,7 +11,7 @@ import numpy as np
 import pytest
 
 import tensorferry as tf
-from support import fingerprints, paddle, run, sample
+from support import damaged, fingerprints, heavy_imports, paddle, run, sample
 from support.paddle_files import pir_program, program, random_arrays, record, write_pickle, write_variables
 
 ARRAYS = random_arrays({"w_2": (2, 2), "a": (2, 2), "w_10": (2, 2), "W_1": (3,)})
@@ -55,7 +53,13 @@ def test_a_cut_off_variable_is_an_error(tmp_path, length):
 
 
 @pytest.mark.parametrize(
-    "names", [("__model__", "__params__"), ("model", "params"), ("x.pdmodel", "x.pdiparams"), ("x.json", "x.pdiparams")]
+    "names",
+    [
+        ("__model__", "__params__"),
+        ("model", "params"),
+        ("x.pdmodel", "x.pdiparams"),
+        ("x.json", "x.pdiparams"),
+    ],
 )
 def test_a_combined_file_is_in_code_point_order(tmp_path, names):
     spell = pir_program if names[0].endswith(".json") else program
@@ -95,7 +99,9 @@ def test_a_program_notices_missing_variables(tmp_path):
 def test_an_info_file_renames_the_variables(tmp_path):
     (tmp_path / "x.pdmodel").write_bytes(program(ARRAYS, USES))
     (tmp_path / "x.pdiparams").write_bytes(COMBINED)
-    info = write_pickle(tmp_path / "x.pdiparams.info", {name: {"structured_name": f"net.{name}"} for name in ARRAYS})
+    info = write_pickle(
+        tmp_path / "x.pdiparams.info", {name: {"structured_name": f"net.{name}"} for name in ARRAYS}
+    )
     assert_holds(info, {f"net.{name}": array for name, array in ARRAYS.items()})
     assert tf.open(info).layers["net.w_2"] == "linear"
     with pytest.raises(tf.InputError, match="do not fit"):
@@ -221,9 +227,7 @@ def test_damaged_programs_fail_cleanly(tmp_path):
     (tmp_path / "x.pdiparams").write_bytes(COMBINED)
     statuses = set()
     for _ in range(150):
-        damaged = bytearray(whole[: chance.choice([None, chance.randrange(len(whole))])] or b"\n")
-        damaged[chance.randrange(len(damaged))] ^= 1 << chance.randrange(8)
-        (tmp_path / "x.pdmodel").write_bytes(damaged)
+        (tmp_path / "x.pdmodel").write_bytes(damaged(whole, chance))
         statuses.add(run("inspect", tmp_path / "x.pdmodel").status)
     assert statuses == {0, 3}
 
@@ -231,9 +235,5 @@ def test_damaged_programs_fail_cleanly(tmp_path):
 def test_opening_and_mapping_import_nothing_heavy(tmp_path):
     write_variables(tmp_path / "folder", {"a": ARRAYS["a"]})
     write_pickle(tmp_path / "x.pdparams", ARRAYS)
-    script = """if True:
-        import sys, tensorferry as tf
-        for source in sys.argv[1:]:
-            tf.Map.load("paddle-torch").apply(tf.open(source))
-        assert not {"numpy", "yaml"} & sys.modules.keys()"""
-    subprocess.run([sys.executable, "-c", script, tmp_path / "folder", tmp_path / "x.pdparams"], check=True)
+    script = "import tensorferry as tf; tf.Map.load('paddle-torch').apply(tf.open(sys.argv[1]))"
+    assert heavy_imports(script, tmp_path / "folder") == heavy_imports(script, tmp_path / "x.pdparams") == []

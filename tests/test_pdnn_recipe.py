@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import tensorferry as tf
-from support import fingerprints, kaldi, run, sample, sample_names
+from support import fingerprints, run, sample, sample_names
+from support.nnet3 import kaldi_output
 from support.pdnn import assert_same, dense, read_json, write_json, write_pickle
 from tensorferry.recipes import pdnn
 
@@ -24,9 +25,7 @@ ACTIVATIONS = {
 
 
 def nnet_forward(model, features):
-    tf.save({"utterance": features}, model.with_suffix(".ark"))
-    kaldi("nnet-forward", model, f"ark:{model.with_suffix('.ark')}", f"ark:{model.with_suffix('.out')}")
-    return tf.load(model.with_suffix(".out"), "numpy")["utterance"]
+    return kaldi_output("nnet-forward", model, features).numpy()
 
 
 def forward(module, features):
@@ -80,7 +79,9 @@ def test_a_cnn_convolves_pools_and_comes_back(tmp_path):
     arrays |= {"b0": bias, "W1": head["W0"], "b1": head["b0"]}
     convolution = {"input_shape": (4, 3, 1, 6), "filter_shape": filters.shape, "poolsize": (1, 2)}
     settings = {"hidden_layers_sizes": [], "n_outs": 5, "activation_text": "sigmoid"}
-    write_pickle(tmp_path / "a.cfg", settings | {"conv_activation_text": "tanh", "conv_layer_configs": [convolution]})
+    write_pickle(
+        tmp_path / "a.cfg", settings | {"conv_activation_text": "tanh", "conv_layer_configs": [convolution]}
+    )
     model = write_json(tmp_path / "a.param", arrays)
 
     maps = np.zeros((4, 2, 4), "float32")

@@ -100,7 +100,10 @@ def save_as_one_of_three(rank, state, folder):
 
     torch.distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=3)
     mesh = device_mesh.init_device_mesh("cpu", (3,))
-    parts = {name: tensor.distribute_tensor(state[name], mesh, [tensor.Shard(int(name == "columns"))]) for name in state}
+    parts = {
+        name: tensor.distribute_tensor(state[name], mesh, [tensor.Shard(int(name == "columns"))])
+        for name in state
+    }
     torch.distributed.checkpoint.save(parts, checkpoint_id=folder / "dcp")
 
 

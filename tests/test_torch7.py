@@ -2,8 +2,6 @@
 
 import random
 import struct
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -11,7 +9,7 @@ import torch
 import torchfile
 
 import tensorferry as tf
-from support import fingerprints, run
+from support import damaged, fingerprints, heavy_imports, run
 from support.torch7 import EMPTY, TYPES, Function, Layers, Object, Pairs, Storage, View, dump, nn, size
 
 ENCODINGS = [{}, {"ascii": True}, {"long": "i"}, {"cuda": True}]
@@ -136,17 +134,15 @@ def test_a_column_of_numbers_is_not_claimed(tmp_path, text):
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS[:2], ids=str)
-def test_flipped_bits_never_give_a_traceback(path, tmp_path, encoding):
+def test_damaged_networks_never_give_a_traceback(path, tmp_path, encoding):
     layers = Layers()
     network = nn(
         "Sequential", layers.linear(2, 2), layers.norm(2, spread="running_std"), nn("View", size=size(2))
     )
     data, generator = dump(path, {"model": network}, **encoding).read_bytes(), random.Random(0)
     statuses = set()
-    for _ in range(100):
-        damaged = bytearray(data)
-        damaged[generator.randrange(len(data))] ^= 1 << generator.randrange(8)
-        path.write_bytes(damaged)
+    for _ in range(140):
+        path.write_bytes(damaged(data, generator))
         statuses.add(run("convert", path, tmp_path / "out.t7", "--force").status)
     assert statuses == {0, 3}
 
@@ -196,7 +192,7 @@ def test_random_trees_round_trip(path, seed):
     assert fingerprints(tf.open(path)) == fingerprints(tf.Checkpoint(root))
 
 
-def test_converting_a_network_imports_no_numpy(path):
+def test_converting_a_network_imports_nothing_heavy(path):
     dump(path, Layers().resnet("resnet", 18))
-    script = "import sys, tensorferry as tf; tf.convert(*sys.argv[1:]); sys.exit('numpy' in sys.modules)"
-    subprocess.run([sys.executable, "-c", script, path, path.with_suffix(".pt")], check=True)
+    script = "import tensorferry as tf; tf.convert(*sys.argv[1:])"
+    assert heavy_imports(script, path, path.with_suffix(".pt")) == []

@@ -66,7 +66,9 @@ def write_tar(path):
 def test_the_tar_format(tmp_path):
     found = tf.load(write_tar(tmp_path / "model.pth"))
     assert found.pop("epoch") == 5
-    torch.testing.assert_close(dict(found), {"weight": VALUES.view(3, 4).T, "bias": VALUES[[7, 9]]}, rtol=0, atol=0)
+    torch.testing.assert_close(
+        dict(found), {"weight": VALUES.view(3, 4).T, "bias": VALUES[[7, 9]]}, rtol=0, atol=0
+    )
 
 
 @pytest.mark.filterwarnings("ignore:TypedStorage")

@@ -49,10 +49,10 @@ def kaldi(tool, *arguments, **options):
 
 def paddle(script, *arguments):
     """Run a script under real Paddle, which lives in an environment of its own."""
-    python = os.environ.get("TENSORFERRY_PADDLE_PYTHON")
-    if not python:
+    interpreter = os.environ.get("TENSORFERRY_PADDLE_PYTHON")
+    if not interpreter:
         unavailable("Paddle is not installed; set TENSORFERRY_PADDLE_PYTHON to a Python that has it")
-    result = subprocess.run([python, "-c", script, *map(str, arguments)], capture_output=True, text=True)
+    result = python(script, *arguments, interpreter=interpreter)
     assert result.returncode == 0, result.stderr[-2000:]
     return result.stdout
 
@@ -78,6 +78,32 @@ def spawn(*arguments, env=None, **options):
     """Run the command line as a process of its own, with `env` added to the environment."""
     command = [*COMMAND, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, env={**os.environ, **(env or {})}, **options)
+
+
+def python(script, *arguments, interpreter=sys.executable, **options):
+    """Run a script in a fresh interpreter."""
+    command = [interpreter, "-c", script, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def heavy_imports(script, *arguments):
+    """Which of the packages that would slow start-up a script imports."""
+    heavy = "{'numpy', 'torch', 'rich', 'yaml'}"
+    result = python(
+        f"import sys\n{script}\nprint(*{heavy} & sys.modules.keys(), file=sys.stderr)", *arguments
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stderr.split()
+
+
+def damaged(data, rng):
+    """The data cut short, or with one or three bits flipped."""
+    if rng.random() < 0.3:
+        return data[: rng.randrange(len(data))]
+    changed = bytearray(data)
+    for _ in range(rng.choice([1, 1, 3])):
+        changed[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
+    return bytes(changed)
 
 
 def fingerprints(tensors):

@@ -47,12 +47,18 @@ def pir_program(arrays, operators=()):
     numbers = {name: number for number, name in enumerate(arrays, 1)}
     ops = []
     for name, array in arrays.items():
-        declared = {"#": "0.t_dtensor", "D": [{"#": f"0.t_{array.dtype.kind}{8 * array.itemsize}"}, array.shape]}
+        declared = {
+            "#": "0.t_dtensor",
+            "D": [{"#": f"0.t_{array.dtype.kind}{8 * array.itemsize}"}, array.shape],
+        }
         ops.append({"#": "p", "A": [0, 1, 1, name], "O": {"%": numbers[name], "TT": declared}})
     for kind, _, name, transposes in operators:
         attribute = {"N": "transpose_y", "AT": {"#": "0.a_bool", "D": transposes}}
         ops.append({"#": f"1.{kind}", "A": [attribute], "I": [{"%": -1}, {"%": numbers[name]}]})
-    content = {"base_code": {"magic": "pir", "version": 4}, "program": {"regions": [{"blocks": [{"ops": ops}]}]}}
+    content = {
+        "base_code": {"magic": "pir", "version": 4},
+        "program": {"regions": [{"blocks": [{"ops": ops}]}]},
+    }
     return json.dumps(content).encode()
 
 
