@@ -57,6 +57,19 @@ def test_dtype_leaves_integers_alone():
     assert {tensor.dtype for tensor in tf.open("out.pt").values()} == {"bfloat16", "int64"}
 
 
+@pytest.mark.parametrize(
+    ("prefix", "expected"),
+    [
+        ("module", ["module_list.0", "modules", "enc_w"]),
+        ("module.", ["module_list.0", "modules", "enc_w"]),
+        ("enc_", ["module.module_list.0", "modules", "w"]),
+    ],
+)
+def test_a_prefix_that_is_a_whole_word_cuts_no_other_word(prefix, expected):
+    tf.save(dict.fromkeys(["module.module_list.0", "modules", "enc_w"], np.ones(1)), "words.npz")
+    assert tf.convert("words.npz", "out.npz", strip_prefix=prefix).written == expected
+
+
 def test_stripping_never_merges_two_tensors():
     tf.save({"module.w": np.ones(1), "w": np.zeros(1)}, "two.npz")
     result = run("convert", "two.npz", "out.npz", "--strip-prefix", "module.")

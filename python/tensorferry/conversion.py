@@ -72,9 +72,9 @@ def convert(
         if select:
             checkpoint = _select(checkpoint, select)
         if include or exclude:
-            checkpoint = selection.filter_names(checkpoint, _several(include), _several(exclude))
+            checkpoint = selection.filter_names(checkpoint, include, exclude)
         if strip_prefix:
-            checkpoint = selection.strip_prefixes(checkpoint, _several(strip_prefix))
+            checkpoint = selection.strip_prefixes(checkpoint, strip_prefix)
         if dense:
             checkpoint = selection.make_dense(checkpoint)
         if void_as is not None:
@@ -217,7 +217,3 @@ def _save(
             to = template.format
         checkpoint = put_into(checkpoint, template)
     output.save(cast.apply(checkpoint), target, to=to, max_shard_size=max_shard_size)
-
-
-def _several(value: str | Sequence[str]) -> list[str]:
-    return [value] if isinstance(value, str) else list(value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -40,7 +40,11 @@ def _find(node: Any, path: str) -> Any:
     )
 
 
-def filter_names(checkpoint: Checkpoint, include: Sequence[str], exclude: Sequence[str]) -> Checkpoint:
+def filter_names(
+    checkpoint: Checkpoint, include: str | Sequence[str], exclude: str | Sequence[str]
+) -> Checkpoint:
+    include, exclude = _several(include), _several(exclude)
+
     def reason(name: str) -> str | None:
         if include and not any(fnmatchcase(name, pattern) for pattern in include):
             return "not matched by --include"
@@ -59,13 +63,13 @@ def filter_names(checkpoint: Checkpoint, include: Sequence[str], exclude: Sequen
     return result
 
 
-def strip_prefixes(checkpoint: Checkpoint, prefixes: Sequence[str]) -> Checkpoint:
+def strip_prefixes(checkpoint: Checkpoint, prefixes: str | Sequence[str]) -> Checkpoint:
     """Strip prefixes, in any order and as often as they occur, from names and from the keys of nested dicts.
 
     Wrappers such as `_orig_mod.`, which start with an underscore, are removed from the middle of a name too.
     """
-    # A prefix that is a whole name component takes its dot along.
-    choices = [re.escape(prefix) + ("" if prefix.endswith(".") else r"\.?") for prefix in prefixes if prefix]
+    prefixes = _several(prefixes)
+    choices = [re.escape(_with_its_dot(prefix, checkpoint)) for prefix in prefixes if prefix]
     wrappers = [re.escape(prefix.rstrip(".") + ".") for prefix in prefixes if prefix.startswith("_")]
     pattern = re.compile(
         "|".join([f"^(?:{'|'.join(choices)})+", *(rf"(?<=\.){wrapper}" for wrapper in wrappers)])
@@ -100,6 +104,11 @@ def strip_prefixes(checkpoint: Checkpoint, prefixes: Sequence[str]) -> Checkpoin
     return result
 
 
+def _with_its_dot(prefix: str, names: Iterable[str]) -> str:
+    """Where `module` is a whole part of a name, it means `module.`, and must leave `module_list` alone."""
+    return prefix + "." if any(f".{prefix}." in f".{name}" for name in names) else prefix
+
+
 def cast_floats(checkpoint: Checkpoint, dtype: str, tally: _core.CastTally) -> Checkpoint:
     """Cast the floating-point tensors. Integers are counters and indices, and are left alone."""
     return _convert_each(
@@ -117,6 +126,10 @@ def view_voids(checkpoint: Checkpoint, dtype: str) -> Checkpoint:
     return _convert_each(
         checkpoint, f"viewed as {dtype}", lambda t: t.view(dtype) if t.dtype.startswith("void") else t
     )
+
+
+def _several(value: str | Sequence[str]) -> list[str]:
+    return [value] if isinstance(value, str) else list(value)
 
 
 def _convert_each(checkpoint: Checkpoint, operation: str, function: Callable[[Tensor], Tensor]) -> Checkpoint:

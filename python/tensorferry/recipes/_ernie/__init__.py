@@ -6,15 +6,15 @@ import json
 import os
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
 import tensorferry as tf
 from tensorferry.errors import UsageError, about, check_choice
 from tensorferry.files.source import PathLike
-from tensorferry.recipes._ernie import conversions, vocabulary, weights
+from tensorferry.recipes._ernie import conversions, vocabulary
 from tensorferry.recipes._ernie.model_files import ModelFiles
 from tensorferry.recipes._ernie.weights import HEADS
+from tensorferry.selection import filter_names
 
 # The original script's defaults.
 _PARAMS = "./ERNIE_1.0_max-len-512/params"
@@ -65,7 +65,7 @@ def ernie(
 
     with tf.Output(force=force, dry_run=dry_run, threads=threads, progress=progress) as output:
         files = ModelFiles(source, config, vocab)
-        stored = _without_matches(files.weights, [exclude] if isinstance(exclude, str) else exclude)
+        stored = filter_names(files.weights, (), exclude) if exclude else files.weights
         with about(files.location):
             if reverse:
                 model, settings = conversions.to_paddlenlp(stored, files, head)
@@ -96,16 +96,6 @@ def _either(new: PathLike | None, old: PathLike | None, both: str) -> PathLike |
     if new is not None and old is not None:
         raise UsageError(f"{both} mean the same; give only one")
     return old if new is None else new
-
-
-def _without_matches(checkpoint: tf.Checkpoint, globs: Sequence[str]) -> tf.Checkpoint:
-    reasons = {}
-    for glob in globs:
-        matches = [name for name in checkpoint if fnmatchcase(name, glob)]
-        if not matches:
-            checkpoint.warn(f"the pattern {glob!r} matches no tensor")
-        reasons.update(dict.fromkeys(matches, f"matched by --exclude {glob}"))
-    return weights.without(checkpoint, reasons)
 
 
 def _tokenizer_settings(files: ModelFiles, settings: dict[str, Any], reverse: bool) -> dict[str, Any]:
