@@ -173,6 +173,13 @@ def test_nnet1_splices_clamp_one_by_one(tmp_path):
     assert tf.to_module(path, output=0, frame_subsampling=2)(RAMP)[:, 0].tolist() == [3, 5, 6]
 
 
+def test_what_reading_ignored_is_a_warning(tmp_path):
+    path = nnet1(tmp_path, "<Rescale> 1 1 [ 10 ]")
+    path.write_text(path.read_text() + "\n<Rescale> 1 1 [ 2 ]")
+    with pytest.warns(UserWarning, match="after the end of the object, were ignored"):
+        tf.to_module(path)
+
+
 def test_nnet1_fsmn_layer(tmp_path):
     memory = "<Fsmn> 1 1 <LOrder> 2 <ROrder> 2 <LStride> 2 <RStride> 2 [ 1\n 10 ]\n [ 100\n 1000 ]"
     module = tf.to_module(nnet1(tmp_path, f"{memory}\n<RectifiedLinear> 1 1"))

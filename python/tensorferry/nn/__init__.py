@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from tensorferry import interop, reading
@@ -43,6 +44,8 @@ def to_module(path: PathLike, **options: Any) -> torch.nn.Module:
             )
         with about(source.location), reading.malformed_structure():
             module: torch.nn.Module = family.build(checkpoint, source, **options)
+        for message in checkpoint.warnings:
+            warnings.warn(f"{source.location}: {message}", stacklevel=2)
         return module.eval()
     raise InputError(
         f"{source.location}: it holds tensors but describes no network; load() gives the weights"

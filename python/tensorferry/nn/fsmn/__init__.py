@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING
 
 from tensorferry import reading
@@ -37,6 +36,4 @@ def build(checkpoint: Checkpoint, source: Source, *, config: PathLike | None = N
     if settings and not model.sizes.output_dim2:
         settings = settings.for_one_head(model)
     model = loading.settled(model, settings, checkpoint.warn)
-    for message in checkpoint.warnings:
-        warnings.warn(f"{source.location}: {message}", stacklevel=3)
     return Model(model, delayed=model.is_wekws and not is_text)

@@ -12,7 +12,7 @@ _FEWEST_MULTIPLICATIONS = 1 << 22
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`functional.linear`, but large products in plain CPU inference go to oneDNN.
 
-    PyTorch would use MKL, which runs at half the speed on AMD processors.
+    PyTorch would use MKL, which runs at half the speed on AMD processors that have AVX-512.
     """
     if _is_plain_inference(x, weight) and x.numel() * len(weight) >= _FEWEST_MULTIPLICATIONS:
         product: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight.contiguous(), bias, "none", [], "")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING
 
 from tensorferry.checkpoint import Checkpoint
@@ -27,7 +26,4 @@ def build(
     network = loading.load(checkpoint, checkpoint.warn, activation, cfg)
     if keys.are_keys(checkpoint):  # The recipe leaves training state out too, unless it is asked.
         network = network._replace(layers=[layer.with_only(PARAMETERS) for layer in network.layers])
-    module = sequential(network)
-    for message in checkpoint.warnings:
-        warnings.warn(f"{source.location}: {message}", stacklevel=3)
-    return module
+    return sequential(network)
