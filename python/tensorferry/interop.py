@@ -60,6 +60,11 @@ def to_torch(view: _core.View, device: str | pytorch.device | None) -> pytorch.T
     return tensor.view(dtype) if rare else tensor
 
 
+def torch_copy(tensor: Tensor) -> pytorch.Tensor:
+    """For a module, whose parameters must not depend on the file or on each other."""
+    return tensor.torch().clone(memory_format=import_torch().contiguous_format)
+
+
 def with_torch_values(node: Any) -> Any:
     """The tree with PyTorch's own sizes, dtypes and devices in place of our stand-ins."""
     torch = import_torch()

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from tensorferry import dtypes, formats, reading
 from tensorferry.checkpoint import Checkpoint
 from tensorferry.errors import near_miss, problem_list
+from tensorferry.networks import kaldi
 from tensorferry.tensor import Tensor
 from tensorferry.tree import transform
 
@@ -31,6 +32,12 @@ def replace_weights(weights: Mapping[str, Tensor], template: Checkpoint) -> Chec
         return weights[name].cast(original.dtype) if same_kind and original.kind == "dense" else weights[name]
 
     return template.replace(tree=transform(template.tree, replacement))
+
+
+def check_described(checkpoint: Checkpoint) -> None:
+    """A Kaldi network's description is the template of the tensors that come with it."""
+    shapes = {array["name"]: tuple(array["shape"]) for array in kaldi.arrays(checkpoint.network or {})}
+    check_weights(checkpoint, shapes, "the network's description")
 
 
 def check_weights(

@@ -14,7 +14,7 @@ from tensorferry.formats.kaldi.reader import Reader
 from tensorferry.formats.kaldi.writer import Writer
 from tensorferry.networks import kaldi as networks
 from tensorferry.networks.kaldi import Description
-from tensorferry.templates import replace_weights
+from tensorferry.templates import check_described, replace_weights
 
 _TEXT_START = re.compile(rb"<(?!(?i:html|head|body))[A-Za-z]\w*>(\s|$)|\[\s*(\]|[-+.\d]|(?i:nan|inf))[^,]*$")
 
@@ -40,7 +40,7 @@ def write(checkpoint: Checkpoint, target: Target) -> _core.Plan:
     writer.header()
     network = checkpoint.network
     if network and network["kind"] in networks.KINDS:
-        writer.check_tensors(network)
+        check_described(checkpoint)
         _write_model(writer, network)
     elif len(checkpoint) == 1:
         writer.bare_array(*target.only_tensor(checkpoint, "use --to ark"))

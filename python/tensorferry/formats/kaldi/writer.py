@@ -10,9 +10,7 @@ from tensorferry import _core
 from tensorferry.checkpoint import Checkpoint
 from tensorferry.errors import InputError
 from tensorferry.formats import Target
-from tensorferry.networks import kaldi as networks
 from tensorferry.networks.kaldi import Description, Item
-from tensorferry.templates import check_weights
 from tensorferry.tensor import Tensor
 
 _SMALLEST_FLOAT_BITS = 1 << 23  # As a float, anything below this would be a denormal: take it for an int.
@@ -28,10 +26,6 @@ class Writer:
 
     def finish(self) -> _core.Plan:
         return self._plan
-
-    def check_tensors(self, network: Description) -> None:
-        shapes = {array["name"]: tuple(array["shape"]) for array in networks.arrays(network)}
-        check_weights(self._checkpoint, shapes, "the network's description")
 
     def raw(self, text: str) -> None:
         self._plan.add_bytes(text.encode(errors="surrogateescape"))

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from tensorferry.interop import torch_copy
 from tensorferry.networks.fsmn.model import CTC_LAYERS, MEAN, Fsmn, head_layers
 from tensorferry.networks.fsmn.state_dict import Naming
 
@@ -89,10 +90,7 @@ class Model(nn.Module):
             for name, layer in zip(self._ctc, CTC_LAYERS, strict=True):
                 if (weight := model.tensors.get(f"{layer}.weight")) is not None:
                     self.add_module(name, _named(ctc_lo=nn.Linear(weight.shape[1], weight.shape[0])))
-        state = {
-            naming.stored(name): tensor.torch().clone(memory_format=torch.contiguous_format)
-            for name, tensor in model.tensors.items()
-        }
+        state = {naming.stored(name): torch_copy(tensor) for name, tensor in model.tensors.items()}
         self.load_state_dict(state, assign=True)
         memories = [module for module in self.modules() if isinstance(module, Memory)]
         self.delay = sum(memory.delay for memory in memories)

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING
 from tensorferry.checkpoint import Checkpoint
 from tensorferry.errors import UsageError
 from tensorferry.files.source import Source
-from tensorferry.networks import kaldi as networks
-from tensorferry.templates import check_weights
+from tensorferry.templates import check_described
 
 if TYPE_CHECKING:
     import torch
@@ -36,8 +35,7 @@ def build(
     if not isinstance(frame_subsampling, int) or frame_subsampling < 1:
         raise UsageError(f"frame_subsampling must be a positive integer, not {frame_subsampling!r}")
     description = checkpoint.network or {}
-    shapes = {array["name"]: tuple(array["shape"]) for array in networks.arrays(description)}
-    check_weights(checkpoint, shapes, "the network's description")
+    check_described(checkpoint)
     tensors = layers.own_tensors(checkpoint)
     node = None if output is None else str(output)
     module: torch.nn.Module

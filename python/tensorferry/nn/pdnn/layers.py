@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from tensorferry.errors import InputError
+from tensorferry.interop import torch_copy
 from tensorferry.networks.pdnn.model import PARAMETERS, Layer, Network
 
 _ACTIVATIONS: dict[str | None, Callable[[], nn.Module]] = {
@@ -55,7 +56,7 @@ def _weighted(layer: Layer, network: Network) -> nn.Module:
     else:
         module = nn.Linear(layer.inputs, layer.outputs, device="meta")
     for role, part in layer.parts.items():
-        values = network.as_linear_algebra(part).tensor.torch().clone(memory_format=torch.contiguous_format)
+        values = torch_copy(network.as_linear_algebra(part).tensor)
         if role in PARAMETERS:
             module.register_parameter(role, nn.Parameter(values))
         else:

@@ -11,6 +11,7 @@ from torch import nn
 from tensorferry import document
 from tensorferry.checkpoint import Checkpoint
 from tensorferry.errors import InputError, listing
+from tensorferry.interop import torch_copy
 from tensorferry.networks.torch7.graph import Node
 from tensorferry.networks.torch7.layouts import Layout
 from tensorferry.networks.torch7.modules import Module, graph_steps
@@ -79,7 +80,7 @@ class _Assembler:
 
     def _load(self, tensor: Tensor) -> torch.Tensor:
         if tensor._identity not in self._loaded:
-            self._loaded[tensor._identity] = tensor.torch().clone(memory_format=torch.contiguous_format)
+            self._loaded[tensor._identity] = torch_copy(tensor)
         return self._loaded[tensor._identity]
 
 

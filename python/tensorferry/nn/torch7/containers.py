@@ -9,6 +9,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from tensorferry.nn.torch7.layers import declared
+
 
 class Container(nn.Module):
     def __init__(self, children: Iterable[nn.Module]) -> None:
@@ -90,8 +92,8 @@ class Graph(Container):
 class WeightNorm(Container):
     def __init__(self, child: nn.Module, g: torch.Size, v: torch.Size) -> None:
         super().__init__([child])
-        self.g = nn.Parameter(torch.empty(g, device="meta"))
-        self.v = nn.Parameter(torch.empty(v, device="meta"))
+        self.g = declared(g)
+        self.v = declared(v)
 
     def forward(self, input: Any) -> Any:
         child: Any = self[0]

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 Pair = tuple[int, ...]
 
 
-def _declared(shape: tuple[int, ...]) -> nn.Parameter:
+def declared(shape: tuple[int, ...]) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape, device="meta"))
 
 
@@ -69,7 +69,7 @@ class Elementwise(nn.Module):
     def __init__(self, name: str, shape: tuple[int, ...]) -> None:
         super().__init__()
         self.name = name
-        self.register_parameter(name, _declared(shape))
+        self.register_parameter(name, declared(shape))
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         operand: torch.Tensor = getattr(self, self.name)
@@ -88,8 +88,8 @@ class ConvolutionMap(nn.Module):
     def __init__(self, links: int, inputs: int, outputs: int, kernel: Pair, stride: Pair) -> None:
         super().__init__()
         self.inputs, self.outputs, self.stride = inputs, outputs, stride
-        self.weight = _declared((links, *kernel))
-        self.bias = _declared((outputs,))
+        self.weight = declared((links, *kernel))
+        self.bias = declared((outputs,))
         self.register_buffer("connTable", torch.empty(links, 2, device="meta"))
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
@@ -105,8 +105,8 @@ class SubSampling(nn.Module):
     def __init__(self, planes: int, kernel: Pair, stride: Pair) -> None:
         super().__init__()
         self.kernel, self.stride = kernel, stride
-        self.weight = _declared((planes,))
-        self.bias = _declared((planes,))
+        self.weight = declared((planes,))
+        self.bias = declared((planes,))
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         sums = F.avg_pool2d(input, self.kernel, self.stride, divisor_override=1)
