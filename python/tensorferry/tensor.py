@@ -220,6 +220,12 @@ def same_values(a: Tensor, b: Tensor) -> bool:
     return a._identity == b._identity or (a.shape == b.shape and not _core.compare(a._view, b._view).count)
 
 
+def to_list(tensor: Tensor) -> list[Any]:
+    """A small tensor's values as a flat list of ints or floats, without NumPy."""
+    code, dtype = ("d", "float64") if dtypes.kind(tensor.dtype) == "float" else ("q", "int64")
+    return list(struct.unpack(f"<{tensor.size}{code}", tensor.cast(dtype).tobytes()))
+
+
 def bytes_of(span: _core.Span) -> _core.View:
     return _core.View(span, "uint8", [span.size])
 

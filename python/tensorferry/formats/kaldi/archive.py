@@ -14,7 +14,7 @@ from tensorferry.files.source import Source
 from tensorferry.files.text import read_text
 from tensorferry.formats import Target
 from tensorferry.formats.kaldi.writer import Writer
-from tensorferry.tensor import Tensor
+from tensorferry.tensor import Tensor, to_list
 from tensorferry.tree import Namer
 
 _KEY = rb"[^\x00-\x20<\[{#\x80-\xbf][^\x00-\x20]*"
@@ -54,7 +54,7 @@ def write(checkpoint: Checkpoint, target: Target) -> _core.Plan:
         writer.header()
         if tensor.ndim == 1 and dtypes.kind(tensor.dtype) in ("int", "uint"):
             with about(f"tensor {name!r}"):
-                numbers = memoryview(tensor.cast("int32").tobytes()).cast("i").tolist()
+                numbers = to_list(tensor.cast("int32"))
             writer.integers(*([len(numbers)] if writer.binary else []), *numbers)
             writer.newline()
         else:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import struct
 from typing import Any
 
 from tensorferry import _core
 from tensorferry.errors import InputError
 from tensorferry.files.source import Source
-from tensorferry.tensor import Tensor
+from tensorferry.tensor import Tensor, to_list
 
 _DTYPE_TAG = b"\x08"
 
@@ -33,7 +32,7 @@ def read(source: Source, warnings: list[str]) -> list[Any]:
             found.append(Tensor(values))
             continue
         _core.Limit("objects").check(rows.count, source.location)
-        numbers = list(struct.unpack(f"<{rows.count}q", Tensor(rows).tobytes()))
+        numbers = to_list(Tensor(rows))
         found.append({"values": Tensor(values), "rows": numbers, "height": height})
         warnings.append(
             f"{source.location} holds {len(numbers)} selected rows of a tensor with {height}; "

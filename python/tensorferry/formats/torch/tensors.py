@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorferry import _core, dtypes
 from tensorferry.errors import InputError
 from tensorferry.objects import Global, Object
-from tensorferry.tensor import Tensor
+from tensorferry.tensor import Tensor, to_list
 from tensorferry.tree import Size, TorchConstant
 
 STORAGE_TYPES = {
@@ -102,8 +101,7 @@ def numbers(values: Any) -> list[Any]:
     if not isinstance(values, Tensor):
         return [value if type(value) is int else float(value) for value in values]
     _core.Limit("objects").check(values.size, "a list of sizes or scales")
-    code, dtype = ("d", "float64") if dtypes.kind(values.dtype) == "float" else ("q", "int64")
-    return list(struct.unpack(f"<{values.size}{code}", values.cast(dtype).tobytes()))
+    return to_list(values)
 
 
 def _quantized(storage: Storage, offset: int, shape: Any, strides: Any, scheme: Any, *rest: Any) -> Tensor:

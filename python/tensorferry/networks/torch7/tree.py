@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable
 from typing import Any
 
 from tensorferry import _core
 from tensorferry.errors import listing
 from tensorferry.networks.torch7.graph import Node, Value, encode
+from tensorferry.tensor import to_list
 from tensorferry.tree import join
 
 CLASS_KEY = "__class__"
 SMALL = 4096  # elements. Bare storages up to this size are shapes and settings, not data.
-
-_STRUCT_CODES = {"uint8": "B", "float16": "e", "float32": "f", "float64": "d"}
 
 
 class SpanningTree:
@@ -92,9 +90,7 @@ def small_storage(node: Node) -> list[int | float] | None:
     tensor = node.tensor
     if node.kind != "storage" or tensor is None or tensor.size > SMALL:
         return None
-    if tensor.dtype not in _STRUCT_CODES:
-        tensor = tensor.cast("int64")
-    return list(struct.unpack(f"<{tensor.size}{_STRUCT_CODES.get(tensor.dtype, 'q')}", tensor.tobytes()))
+    return to_list(tensor)
 
 
 def _text(text: str) -> str | bytes:
