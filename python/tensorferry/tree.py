@@ -89,6 +89,11 @@ def paths(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield from paths(value, join(path, key))
 
 
+def plain_paths(root: Any) -> list[str]:
+    """Where the values are that a target of tensors alone would lose."""
+    return [path for path, leaf in paths(root) if not isinstance(leaf, Tensor | None)]
+
+
 def transform(root: Any, function: Callable[[str, Tensor], Any]) -> Any:
     """Replace each tensor by `function(name, tensor)`. `REMOVE` deletes it, or leaves None in a list."""
     namer = Namer()

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tensorferry import _core, dtypes
+from tensorferry.containers.arrays import byte_order
 from tensorferry.containers.pickling import Call, Pickler
 from tensorferry.errors import InputError, UsageError
 from tensorferry.files.spool import Spool
@@ -50,7 +51,7 @@ class ArrayPickler(Pickler):
         values = self._target.values(name, tensor, self._codes)
         code = self._codes[values.dtype]
         size = int(code[1:]) if code[0] == "V" else -1
-        order = "|" if code[0] == "V" or code[1:] == "1" else "<"
+        order = byte_order(code)
         dtype = Call(
             "numpy", "dtype", code, False, True, state=(3, order, None, None, None, size, min(size, 1), 0)
         )

@@ -30,6 +30,11 @@ _STRUCT_CODES = {
 _STRUCT_CODES |= {"f2": "e", "f4": "f", "f8": "d", "c8": "2f", "c16": "2d"}
 
 
+def byte_order(code: str) -> str:
+    """The mark that little-endian data gets before a type code like 'f4'."""
+    return "|" if code[0] == "V" or code[1:] == "1" else "<"
+
+
 def item_size(descr: Any) -> int:
     """The size of an element, for a type string like '<f4' or a list of fields."""
     if isinstance(descr, list):

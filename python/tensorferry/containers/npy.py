@@ -54,7 +54,7 @@ def lay_out(name: str, tensor: Tensor, target: Target) -> tuple[bytes, _core.Vie
     else:
         values = target.values(name, tensor, dtypes.NUMPY_CODES)
         code = dtypes.NUMPY_CODES[values.dtype]
-        descr, fortran_order = ("|" if code[0] == "V" or code[1:] == "1" else "<") + code, False
+        descr, fortran_order = arrays.byte_order(code) + code, False
     text = f"{{'descr': {descr!r}, 'fortran_order': {fortran_order}, 'shape': {tensor.shape}, }}".encode()
     major, width = (1, 2) if text.isascii() and len(text) < 65000 else (3, 4)
     text += b" " * (-(len(MAGIC) + 2 + width + len(text) + 1) % 64) + b"\n"

@@ -20,7 +20,7 @@ from tensorferry.errors import InputError, UsageError, listing, near_miss
 from tensorferry.files.names import split_compression, split_specifier
 from tensorferry.files.source import Source
 from tensorferry.tensor import Tensor
-from tensorferry.tree import paths
+from tensorferry.tree import plain_paths
 
 
 class Format(NamedTuple):
@@ -99,10 +99,7 @@ class Target(NamedTuple):
 
     def warn_if_flattened(self, checkpoint: Checkpoint) -> None:
         """For formats that hold named tensors and nothing else."""
-        lost = [
-            path for path, leaf in paths(checkpoint.tree) if leaf is not None and not isinstance(leaf, Tensor)
-        ]
-        if lost:
+        if lost := plain_paths(checkpoint.tree):
             checkpoint.warn(
                 f"{self.format} holds only tensors, so these values are left out: {listing(lost)}"
             )

@@ -12,7 +12,7 @@ from tensorferry.errors import InputError, UsageError, listing, near_miss, probl
 from tensorferry.maps.patterns import Binding
 from tensorferry.maps.rules import Rule
 from tensorferry.tensor import Tensor, same_values
-from tensorferry.tree import paths
+from tensorferry.tree import plain_paths
 
 _MOST_PROBLEMS = 1000
 _MOST_HINTS = 40  # Near misses are slow to find.
@@ -197,6 +197,6 @@ class Application:
             after.dropped.update(dict.fromkeys(self._origin([name])[0], reason))
         if before.network:
             after.warn("a map does not carry the network's description along; the way back needs --like")
-        if lost := [path for path, leaf in paths(before.tree) if not isinstance(leaf, Tensor | None)]:
+        if lost := plain_paths(before.tree):
             after.warn(f"a map keeps only tensors, so these values are left out: {listing(lost)}")
         return after
