@@ -124,7 +124,7 @@ def build(
     modules = {}
     for name, component in components.items():
         try:
-            modules[name] = _module(family, component, name, tensors)
+            modules[name] = _module(family, component, described[name], tensors)
         except InputError:
             if name in used:
                 raise
@@ -138,11 +138,12 @@ def build(
 
 
 def _module(
-    family: layers.Family, component: Description, name: str, tensors: Mapping[str, Tensor]
+    family: layers.Family, component: Description, layer: registry.Layer, tensors: Mapping[str, Tensor]
 ) -> nn.Module:
-    layer = layers.describe(component, name, tensors)
-    nested = enumerate(networks.values(component["items"], "component"))
-    nets = {str(index): _module(family, part, join(name, index), tensors) for index, part in nested}
+    nets = {
+        str(index): _module(family, part, layers.describe(part, join(layer.name, index), tensors), tensors)
+        for index, part in enumerate(networks.values(component["items"], "component"))
+    }
     module = family.module(layer, nets)
     if (
         isinstance(module, layers.Component)
@@ -150,7 +151,7 @@ def _module(
         and not layer.attributes["Count"]
     ):
         reason = "has seen no data, so Kaldi makes up random statistics for it (train it for a step first)"
-        raise registry.unsupported(family.name, layer.type, name, reason)
+        raise registry.unsupported(family.name, layer.type, layer.name, reason)
     return module.eval()
 
 
