@@ -61,7 +61,7 @@ def to_torch(view: _core.View, device: str | pytorch.device | None) -> pytorch.T
 
 
 def torch_copy(tensor: Tensor) -> pytorch.Tensor:
-    """For a module, whose parameters must not depend on the file or on each other."""
+    """For a module, whose parameters must not depend on the file."""
     return tensor.torch().clone(memory_format=import_torch().contiguous_format)
 
 

@@ -25,10 +25,9 @@ _FROM_TYPE = {
 class TorchUnpickler(Unpickler):
     FUNCTIONS: ClassVar[dict[str, Callable[..., Any]]] = {**Unpickler.FUNCTIONS, **tensors.FUNCTIONS}
 
-    def __init__(self, resolve: Callable[[Any], Any] | None = None) -> None:
-        """`resolve` gives the storage or tensor for a persistent id."""
+    def __init__(self) -> None:
         super().__init__()
-        self.resolve = resolve
+        self.resolve: Callable[[Any], Any] | None = None  # gives the storage or tensor for a persistent id
 
     def name(self, module: Any, name: Any) -> Any:
         return (
