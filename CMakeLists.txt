@@ -32,11 +32,11 @@ file(GLOB core_sources CONFIGURE_DEPENDS
   cpp/base/*.cpp cpp/io/*.cpp cpp/kernels/*.cpp cpp/tensor/*.cpp cpp/engine/*.cpp cpp/formats/*.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(FILTER core_sources EXCLUDE REGEX "no_avx2")
-  file(GLOB avx2_sources CONFIGURE_DEPENDS cpp/kernels/avx2/*.cpp)
+  file(GLOB x86_sources CONFIGURE_DEPENDS cpp/kernels/avx*/*.cpp)
 endif()
 
 find_package(Threads REQUIRED)
-add_library(tensorferry_core STATIC ${core_sources} ${avx2_sources})
+add_library(tensorferry_core STATIC ${core_sources} ${x86_sources})
 target_include_directories(tensorferry_core PUBLIC cpp)
 target_link_libraries(tensorferry_core PUBLIC Threads::Threads)
 
@@ -66,6 +66,10 @@ if(SKBUILD)
   # The bindings are not hot, and pybind11's headers are most of the build time.
   target_precompile_headers(_core PRIVATE <pybind11/pybind11.h> <pybind11/stl.h>)
   target_compile_options(_core PRIVATE $<$<CONFIG:Release>:-O1>)
+  # The pickle machine is a template, so it is compiled with its bindings. GCC 12 crashes on a precompiled
+  # header of another optimisation level.
+  set_source_files_properties(src/pickle.cpp PROPERTIES
+    COMPILE_OPTIONS $<$<CONFIG:Release>:-O2> SKIP_PRECOMPILE_HEADERS ON)
   install(TARGETS _core DESTINATION tensorferry)
 endif()
 

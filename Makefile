@@ -7,7 +7,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 # Bytecode is compiled on first use, not at install time, so it has to be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint format tidy benchmark clean
+.PHONY: demo test test-slow lint format tidy benchmark wheel clean
 
 demo: $(DEMO)/.installed
 	@mkdir -p build/demo
@@ -24,6 +24,7 @@ test-slow: $(VENV)/.installed
 lint: $(VENV)/.installed
 	ruff check .
 	ruff format --check .
+	lint-imports
 	mypy
 	clang-format --dry-run --Werror $(CXX_FILES)
 
@@ -38,8 +39,14 @@ tidy: $(VENV)/.dependencies
 benchmark: $(VENV)/.installed
 	$(VENV)/bin/python benchmarks/run.py $(ARGS)
 
+# auditwheel checks what the module needs of the system, and tags the wheel with the oldest glibc that has it.
+wheel: $(VENV)/.dependencies
+	rm -rf build/wheel
+	python -m build --wheel --no-isolation --outdir build/wheel $(ARGS)
+	auditwheel repair --strip --wheel-dir dist build/wheel/*.whl
+
 clean:
-	rm -rf build $(VENV) $(DEMO)
+	rm -rf build dist $(VENV) $(DEMO)
 
 $(DEMO)/.installed: $(NATIVE) $(shell find python -name '*.py' -o -name '*.yaml')
 	$(PYTHON) -m venv $(DEMO)

@@ -1,11 +1,10 @@
-"""How time and memory grow with the input, under a cap on memory, and from a cold cache."""
+"""How time and memory grow with the input, and under a cap on memory."""
 
 from __future__ import annotations
 
-import argparse
 from pathlib import Path
 
-from harness import Timing, evict, interleave, ours, workload
+from harness import Timing, command_line, evict, interleave, ours, workload
 
 TENFOLD = {
     "state dict": ("512m.pt", "5g.pt"),
@@ -19,13 +18,7 @@ def show(title: str, timing: Timing) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--folder", type=Path, default=Path("build/benchmarks"), help="for inputs and outputs (18 GB)"
-    )
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    options.folder.mkdir(parents=True, exist_ok=True)
+    options = command_line(__doc__, runs=3).parse_args()
     out = options.folder / "out"
 
     def convert(source: Path) -> list[object]:
@@ -33,7 +26,7 @@ def main() -> None:
 
     for title, names in TENFOLD.items():
         for source in (workload(name, options.folder) for name in names):
-            timings = interleave({"ours": convert(source)}, source, out, options.rounds)
+            timings = interleave({"ours": convert(source)}, source, out, options.runs)
             show(f"{title}: {source.name}", timings["ours"])
             evict(source)
 
@@ -42,13 +35,8 @@ def main() -> None:
         "no cap": convert(source),
         "address space capped at 512 MiB": ["prlimit", f"--as={512 << 20}", *convert(source)],
     }
-    for name, timing in interleave(capped, source, out, options.rounds).items():
+    for name, timing in interleave(capped, source, out, options.runs).items():
         show(f"2g.pt, {name}", timing)
-
-    cold = {mode: ["env", f"TENSORFERRY_IO={mode}", *convert(source)] for mode in ("mmap", "read")}
-    cold["cp"] = ["cp", "--reflink=never", source, out / "copy"]
-    for name, timing in interleave(cold, source, out, options.rounds, cold=True).items():
-        show(f"2g.pt from a cold cache, {name}", timing)
 
 
 if __name__ == "__main__":

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).parent
+MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 Command = Sequence[object]
 TOUCH = """
 import mmap, sys
@@ -27,6 +29,30 @@ class Timing(NamedTuple):
     peak_mib: float
     inner_seconds: float | None  # what the process says that it spent after its imports
     best_seconds: float = 0
+
+
+def command_line(
+    description: str | None, jobs: Collection[str] = (), *, runs: int = 5
+) -> argparse.ArgumentParser:
+    """The options that every benchmark takes."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    if jobs:
+        parser.add_argument("jobs", nargs="*", default=list(jobs), help=f"by default: {', '.join(jobs)}")
+    parser.add_argument(
+        "--folder",
+        type=_made_folder,
+        default="build/benchmarks",
+        help="for inputs, which are kept, and outputs",
+    )
+    parser.add_argument("--runs", type=int, default=runs)
+    return parser
+
+
+def _made_folder(name: str) -> Path:
+    os.makedirs(name, exist_ok=True)
+    return Path(name).resolve()
 
 
 def ours(*arguments: object) -> Command:
@@ -63,8 +89,10 @@ def time_once(command: Command) -> Timing:
         if status:
             errors.seek(0)
             sys.exit(f"{command} failed:\n{errors.read().decode(errors='replace')[-2000:]}")
-        output.seek(max(output.tell() - 200, 0))
-        _, found, rest = output.read().decode(errors="replace").rpartition('"seconds": ')
+        # A report has its time before its long list of tensors, and a peer prints it last.
+        size = output.tell()
+        ends = os.pread(output.fileno(), 65536, 0) + os.pread(output.fileno(), 200, max(size - 200, 0))
+        _, found, rest = ends.decode(errors="replace").rpartition('"seconds": ')
     inner = float(rest.replace("}", ",").split(",")[0]) if found else None
     return Timing(seconds, usage.ru_maxrss / 1024, inner)
 
@@ -81,7 +109,7 @@ def interleave(
     """Run the commands in turn, `rounds` times, and give the median time and the highest memory."""
     timings: dict[str, list[Timing]] = {name: [] for name in commands}
     size = sum(file.stat().st_size for file in files_of(source))
-    room = size + (3 << 29)
+    room = min(size + (3 << 29), MEMORY // 2)
     os.sync()
     for _ in range(rounds):
         for name, command in commands.items():

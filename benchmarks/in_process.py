@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -10,10 +9,11 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
-from harness import warm, workload
+from harness import command_line, warm, workload
 
 import tensorferry as tf
 from tensorferry import _core
+from tensorferry.tensors.tensor import view_of
 
 
 def compare(title: str, candidates: Mapping[str, Callable[[], object]], rounds: int) -> None:
@@ -32,10 +32,10 @@ def compare(title: str, candidates: Mapping[str, Callable[[], object]], rounds: 
     print(" | ".join([f"{title:38}{mine * 1000:7.1f} ms", *ratios]), flush=True)
 
 
-def transpose(dtype: torch.dtype, threads: int) -> None:
+def transpose(dtype: torch.dtype, threads: int, runs: int) -> None:
     matrix = torch.randn(4096, 4096).to(dtype)
     out = torch.empty_like(matrix)
-    view, target = tf.Tensor.from_array(matrix).T._view, out.view(torch.uint8).numpy()
+    view, target = view_of(tf.Tensor.from_array(matrix).T), out.view(torch.uint8).numpy()
     torch.set_num_threads(threads)
     _core.set_thread_count(threads)
     _core.materialize(view, target)
@@ -44,14 +44,14 @@ def transpose(dtype: torch.dtype, threads: int) -> None:
         "ours": lambda: _core.materialize(view, target),
         "out.copy_(a.t())": lambda: out.copy_(matrix.t()),
     }
-    compare(f"transpose {dtype}, threads: {threads}", candidates, 15)
+    compare(f"transpose {dtype}, threads: {threads}", candidates, runs)
 
 
 def touch(state: Mapping[str, torch.Tensor]) -> float:
     return sum(tensor.view(-1)[::1024].sum().item() for tensor in state.values())
 
 
-def load(folder: Path) -> None:
+def load(folder: Path, runs: int) -> None:
     archive, flat = workload("2g.pt", folder), workload("2g.safetensors", folder)
     for path, name, peer in (
         (archive, "torch.load(mmap=True)", lambda: torch.load(archive, mmap=True)),
@@ -59,10 +59,10 @@ def load(folder: Path) -> None:
     ):
         warm(path)
         candidates = {"ours": lambda path=path: touch(tf.load(path)), name: lambda peer=peer: touch(peer())}
-        compare(f"load {path.name}, every page touched", candidates, 15)
+        compare(f"load {path.name}, every page touched", candidates, runs)
 
 
-def file_to_gpu(folder: Path) -> None:
+def file_to_gpu(folder: Path, runs: int) -> None:
     path = workload("2g.safetensors", folder)
     warm(path)
 
@@ -77,23 +77,21 @@ def file_to_gpu(folder: Path) -> None:
             tensor.cuda().permute(1, 0).contiguous()
         torch.cuda.synchronize()
 
-    compare("file to GPU, transposed", {"ours": with_tensorferry, "upload + permute": with_torch}, 5)
+    compare("file to GPU, transposed", {"ours": with_tensorferry, "upload + permute": with_torch}, runs)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--folder", type=Path, default=Path("build/benchmarks"))
+    parser = command_line(__doc__, runs=15)
     parser.add_argument("--cuda", action="store_true", help="needs the CUDA build and a GPU")
     options = parser.parse_args()
-    options.folder.mkdir(parents=True, exist_ok=True)
     if options.cuda:
         _core.require_cuda()
-        file_to_gpu(options.folder)
+        file_to_gpu(options.folder, options.runs)
         return
     for threads in sorted({1, _core.thread_count()}):
         for dtype in (torch.float32, torch.bfloat16):
-            transpose(dtype, threads)
-    load(options.folder)
+            transpose(dtype, threads, options.runs)
+    load(options.folder, options.runs)
 
 
 if __name__ == "__main__":

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import argparse
 import json
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import Command, interleave, kaldi, ours, script, workload
+from harness import Command, command_line, interleave, kaldi, ours, script, workload
 
 EQUAL_THREADS = ["env", f"OMP_NUM_THREADS={len(os.sched_getaffinity(0))}"]
 
@@ -96,17 +95,11 @@ def measure(job: Job, folder: Path, rounds: int, with_peer: bool) -> dict[str, o
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", help=f"any of {', '.join(JOBS)}; by default all")
-    parser.add_argument(
-        "--folder", type=Path, default=Path("build/benchmarks"), help="for inputs and outputs (12 GB)"
-    )
-    parser.add_argument("--rounds", type=int, default=5)
+    parser = command_line(__doc__, JOBS)
     parser.add_argument("--no-peers", action="store_true", help="time only tensorferry and cp")
     options = parser.parse_args()
-    options.folder.mkdir(parents=True, exist_ok=True)
-    for name in options.jobs or JOBS:
-        result = measure(JOBS[name], options.folder, options.rounds, not options.no_peers)
+    for name in options.jobs:
+        result = measure(JOBS[name], options.folder, options.runs, not options.no_peers)
         (options.folder / f"{name}.result.json").write_text(json.dumps(result))
 
 

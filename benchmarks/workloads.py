@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from harness import kaldi, workload
+from harness import MEMORY, kaldi, workload
 from numpy.typing import NDArray
 
 import tensorferry as tf
@@ -34,6 +34,12 @@ def safetensors_twin(path: Path) -> None:
     import torch
 
     safetensors.torch.save_file(torch.load(workload("2g.pt", path.parent), mmap=True), path)
+
+
+def larger_than_memory(path: Path) -> None:
+    block = tf.Tensor.from_array(weights(4096, 4096))
+    count = int(1.1 * MEMORY / block.nbytes)
+    tf.save({f"layers.{i}.weight": block.add(i / 1024) for i in range(count)}, path, max_shard_size="5GB")
 
 
 def nnet1(path: Path) -> None:
@@ -144,6 +150,7 @@ WORKLOADS: dict[str, Callable[[Path], object]] = {
     "nnet3.txt": nnet3_text,
     "2g.pt": lambda path: state_dict(path, 32),
     "2g.safetensors": safetensors_twin,
+    "huge": larger_than_memory,
     "1g.t7": lambda path: tf.save(gigabyte(), path),
     "1g.pdparams": pdparams,
     "ernie": ernie_fluid,

@@ -7,7 +7,6 @@
 
 #include "base/buffer.hpp"
 #include "bindings.hpp"
-#include "cuda/device.hpp"
 #include "dlpack.hpp"
 #include "engine/engine.hpp"
 
@@ -19,15 +18,14 @@ struct Array {
   DType dtype;
   Shape shape;
   Shape strides;  // in elements
-  std::optional<int> gpu = {};
 };
 
-std::optional<Array> in_place(const Tensor& tensor) {
+std::optional<Array> in_place(const View& tensor) {
   const std::int64_t item_size = tensor.dtype()->size;
   const auto awkward = [&](std::int64_t stride) { return stride < 0 || stride % item_size != 0; };
   if (tensor.count() == 0 || !tensor.steps().empty() || std::ranges::any_of(tensor.strides(), awkward))
     return {};
-  Array array = {tensor.storage()->expose(), tensor.dtype(), tensor.shape(), tensor.strides()};
+  Array array = {tensor.source()->expose(), tensor.dtype(), tensor.shape(), tensor.strides()};
   if (array.memory.data == nullptr || !array.memory.writable) return {};
   array.memory.data += tensor.offset();
   if (reinterpret_cast<std::intptr_t>(array.memory.data) % item_size != 0) return {};
@@ -35,7 +33,7 @@ std::optional<Array> in_place(const Tensor& tensor) {
   return array;
 }
 
-Array export_array(const Tensor& tensor, bool copy) {
+Array export_array(const View& tensor, bool copy) {
   if (auto array = copy ? std::nullopt : in_place(tensor)) return *std::move(array);
   const auto buffer = std::make_shared<Buffer>(tensor.size());
   materialize(tensor, buffer->data());
@@ -43,15 +41,6 @@ Array export_array(const Tensor& tensor, bool copy) {
           tensor.dtype(),
           tensor.shape(),
           dense_strides(tensor.shape(), 1)};
-}
-
-Array upload_array(const Tensor& tensor, int gpu) {
-  const std::shared_ptr<void> memory = cuda::upload(tensor, gpu);
-  return {{.owner = memory, .data = static_cast<std::byte*>(memory.get())},
-          tensor.dtype(),
-          tensor.shape(),
-          dense_strides(tensor.shape(), 1),
-          gpu};
 }
 
 /// Types with no format code, such as bfloat16 and the float8s, are shown as unsigned integers of their size.
@@ -65,7 +54,6 @@ std::string buffer_format(DType dtype) {
 }
 
 py::buffer_info describe_buffer(const Array& array) {
-  if (array.gpu) throw py::buffer_error("the array is on a GPU");
   Shape strides = array.strides;
   for (std::int64_t& stride : strides) stride *= array.dtype->size;
   return {array.memory.data,       array.dtype->size, buffer_format(array.dtype),
@@ -92,8 +80,8 @@ py::capsule to_capsule(const Array& source) {
   Array& array = holder->array;
   holder->managed.description = {
       .data = array.memory.data,
-      .device_type = array.gpu ? dlpack::kCuda : dlpack::kCpu,
-      .device_number = array.gpu.value_or(0),
+      .device_type = dlpack::kCpu,
+      .device_number = 0,
       .rank = static_cast<std::int32_t>(array.shape.size()),
       .type_code = dlpack_code(array.dtype),
       .type_bits = static_cast<std::uint8_t>(8 * array.dtype->size),
@@ -129,7 +117,7 @@ void bind_array(py::module_& module) {
         return versioned ? to_capsule<dlpack::Versioned>(array) : to_capsule<dlpack::Legacy>(array);
       });
   module.def("export", export_array, WithoutGil());
-  module.def("upload", upload_array, WithoutGil());
+  module.def("export_in_place", in_place);
 
   static PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)}, {0, nullptr}};
   static PyType_Spec spec = {"tensorferry._core.Exporter", sizeof(PyObject), 0,

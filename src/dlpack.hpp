@@ -7,7 +7,6 @@
 namespace tf::dlpack {
 
 inline constexpr std::int32_t kCpu = 1;
-inline constexpr std::int32_t kCuda = 2;
 
 struct Description {
   void* data;

@@ -1,17 +1,31 @@
 #include "engine/engine.hpp"
 
+#include <filesystem>
 #include <optional>
 
 #include "bindings.hpp"
+#include "cuda/device.hpp"
 #include "engine/reduce.hpp"
 
 namespace tf::python {
 namespace {
 
-std::uint64_t write(const Plan& plan, int descriptor, const py::str& label, bool flushed, bool cuda,
-                    const py::object& progress) {
-  const Output output(descriptor, printable(label), flushed);
-  RunOptions options = {.cuda = cuda, .progress = {}};
+/// A plan, the descriptor and the label of its file, and whether that will be flushed.
+using OpenFile = std::tuple<const Plan*, int, py::str, bool>;
+
+std::uint64_t write(const std::vector<OpenFile>& files, std::optional<int> gpu, const py::object& progress) {
+  std::deque<Output> outputs;
+  std::vector<PlannedFile> planned;
+  planned.reserve(files.size());
+  for (const auto& [plan, descriptor, label, flushed] : files) {
+    planned.push_back({plan, &outputs.emplace_back(descriptor, printable(label), flushed)});
+  }
+  RunOptions options;
+  if (gpu) {
+    options.compute = [device = *gpu](const View& box, const Visitor& visitor) {
+      cuda::visit_values(box, device, visitor);
+    };
+  }
   if (!progress.is_none()) {
     options.progress = [&progress](std::uint64_t done) {
       const py::gil_scoped_acquire gil;
@@ -19,10 +33,10 @@ std::uint64_t write(const Plan& plan, int descriptor, const py::str& label, bool
     };
   }
   const py::gil_scoped_release release;
-  return write_plan(plan, output, options);
+  return write_plans(planned, options);
 }
 
-void stream(const Tensor& tensor, const py::function& consume) {
+void stream(const View& tensor, const py::function& consume) {
   const py::gil_scoped_release release;
   stream_values(tensor, [&consume](Bytes piece) {
     const py::gil_scoped_acquire gil;
@@ -30,7 +44,7 @@ void stream(const Tensor& tensor, const py::function& consume) {
   });
 }
 
-void materialize_into(const Tensor& tensor, const py::buffer& target) {
+void materialize_into(const View& tensor, const py::buffer& target) {
   const py::buffer_info buffer = target.request(true);
   if (PyBuffer_IsContiguous(buffer.view(), 'C') == 0 || buffer.view()->len != tensor.size()) {
     fail_usage("the target must be a contiguous buffer of ", tensor.size(), " bytes");
@@ -46,10 +60,10 @@ void bind_engine(py::module_& module) {
       .def(py::init())
       .def_property_readonly("size", &Plan::size)
       .def("add_bytes", [](Plan& plan, const py::bytes& bytes) { plan.add_bytes(bytes); })
-      .def("add_tensor", [](Plan& plan, const Tensor& tensor,
+      .def("add_tensor", [](Plan& plan, const View& tensor,
                             const py::str& name) { plan.add_tensor(tensor, printable(name)); })
       .def("add_text",
-           [](Plan& plan, const Tensor& tensor, const py::str& name, std::int64_t row_length,
+           [](Plan& plan, const View& tensor, const py::str& name, std::int64_t row_length,
               const std::string& row_end, const std::string& last_row_end) {
              plan.add_text(tensor, printable(name), {row_length, row_end, last_row_end});
            })
@@ -58,9 +72,9 @@ void bind_engine(py::module_& module) {
            [](Plan& plan, std::optional<std::size_t> checksum) {
              plan.cover(checksum.value_or(Plan::kNoChecksum));
            })
-      .def("add_checksum", &Plan::add_checksum)
-      .def("write", write, py::arg("descriptor"), py::arg("label"), py::kw_only(), py::arg("flushed") = false,
-           py::arg("cuda") = false, py::arg("progress") = py::none());
+      .def("add_checksum", &Plan::add_checksum);
+  module.def("write_plans", write, py::arg("files"), py::arg("gpu") = py::none(),
+             py::arg("progress") = py::none());
 
   py::class_<Statistics>(module, "Statistics")
       .def_readonly("finite", &Statistics::finite)
@@ -79,12 +93,19 @@ void bind_engine(py::module_& module) {
   module.def("statistics", statistics, WithoutGil());
   module.def(
       "compare",
-      [](const Tensor& a, const Tensor& b, double atol, double rtol) { return compare(a, b, {atol, rtol}); },
+      [](const View& a, const View& b, double atol, double rtol) { return compare(a, b, {atol, rtol}); },
       py::arg("a"), py::arg("b"), py::arg("atol") = 0.0, py::arg("rtol") = 0.0, WithoutGil());
   module.def("stream", stream);
   module.def("materialize", materialize_into);
   module.def("exchange_paths",
              [](const py::bytes& first, const py::bytes& second) { return exchange_paths(first, second); });
+  // Importing shutil for this would add 3% to a small conversion.
+  module.def("remove_tree", [](const py::bytes& path) {
+    const std::filesystem::path tree = std::string(path);
+    const py::gil_scoped_release release;
+    std::error_code ignored;
+    std::filesystem::remove_all(tree, ignored);
+  });
 }
 
 }  // namespace tf::python

@@ -5,8 +5,8 @@
 #include "formats/kaldi.hpp"
 #include "formats/paddle.hpp"
 #include "formats/torch7.hpp"
-#include "formats/zip.hpp"
 #include "kernels/decimal.hpp"
+#include "tables.hpp"
 
 namespace tf::python {
 namespace {
@@ -20,7 +20,7 @@ std::string format_real(double value, bool wide) {
 void bind_kaldi(py::module_& module) {
   py::class_<KaldiReader>(module, "KaldiReader")
       .def(py::init(
-          [](const Span& span, std::uint64_t offset) { return KaldiReader(Cursor(span.storage, offset)); }))
+          [](const SpanPtr& span, std::uint64_t offset) { return KaldiReader(Cursor(span, offset)); }))
       .def_property_readonly("cursor", &KaldiReader::cursor)
       .def_property_readonly("binary", &KaldiReader::binary)
       .def("read_header", &KaldiReader::read_header)
@@ -36,12 +36,11 @@ void bind_kaldi(py::module_& module) {
       .def("boolean", &KaldiReader::boolean)
       .def("integers", &KaldiReader::integers)
       .def("int_vector", &KaldiReader::int_vector)
-      .def("alignment", &KaldiReader::alignment)
       .def(
           "array",
           [](KaldiReader& reader, std::string_view text_dtype) {
             const KaldiReader::Array array = reader.array(dtype_named(text_dtype));
-            return std::pair(array.values, array.ragged);
+            return std::tuple(array.values, array.ragged, array.packed);
           },
           WithoutGil());
 }
@@ -59,11 +58,11 @@ py::list torch7_values(const std::vector<torch7::Value>& values) {
   return converted;
 }
 
-py::tuple read_torch7(const Span& span) {
+py::tuple read_torch7(const SpanPtr& span) {
   constexpr std::array kKinds = {"table", "object", "function", "tensor", "storage"};
   const torch7::File file = [&] {
     const py::gil_scoped_release release;
-    return torch7::read(span.storage);
+    return torch7::read(span);
   }();
   py::list nodes;
   for (const torch7::Node& node : file.nodes) {
@@ -73,24 +72,15 @@ py::tuple read_torch7(const Span& span) {
   return py::make_tuple(torch7_values(file.roots), nodes);
 }
 
-py::list read_zip(const Span& span) {
-  py::list entries;
-  for (const ZipEntry& entry : read_zip_directory(span.storage)) {
-    entries.append(py::make_tuple(decode(entry.name), entry.flags, entry.method, entry.crc, entry.offset,
-                                  entry.stored_size, entry.size));
-  }
-  return entries;
-}
-
-py::list read_paddle(const Span& span) {
+py::list read_paddle(const SpanPtr& span) {
   py::list records;
-  for (const PaddleRecord& record : read_paddle_records(span.storage)) {
+  for (const PaddleRecord& record : read_paddle_records(span)) {
     records.append(py::make_tuple(record.tensor, record.rows, record.height));
   }
   return records;
 }
 
-std::tuple<Tensor, std::int64_t, bool> read_text(Cursor& cursor, char terminator, bool json_string) {
+std::tuple<View, std::int64_t, bool> read_text(Cursor& cursor, char terminator, bool json_string) {
   const TextArray array = read_text_array(cursor, terminator, dtypes::float32, json_string);
   return {array.values, array.rows, array.ragged};
 }
@@ -99,10 +89,10 @@ std::tuple<Tensor, std::int64_t, bool> read_text(Cursor& cursor, char terminator
 
 void bind_formats(py::module_& module) {
   bind_kaldi(module);
+  bind_tables(module);
   module.def("format_real", format_real);
   module.def("read_text", read_text, WithoutGil());
   module.def("read_torch7", read_torch7);
-  module.def("read_zip", read_zip);
   module.def("read_paddle", read_paddle);
   module.def("paddle_dtype", [](std::uint64_t code) {
     const DType dtype = paddle_dtype(code);

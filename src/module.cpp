@@ -1,10 +1,11 @@
 #include <array>
 #include <exception>
 
+#include "base/cpu_quota.hpp"
 #include "base/limits.hpp"
 #include "base/parallel.hpp"
 #include "bindings.hpp"
-#include "cuda/device.hpp"
+#include "cuda.hpp"
 
 namespace {
 
@@ -33,9 +34,7 @@ PYBIND11_MODULE(_core, module) {
 
   module.attr("version") = TENSORFERRY_VERSION;
   module.def("simd", [] { return kernels().name; });
-  module.def("cuda_built", cuda::built);
-  module.def("cuda_devices", cuda::device_count);
-  module.def("require_cuda", cuda::require);
+  module.def("cpu_quota", cpu_quota, py::arg("root") = "");
   module.def("thread_count", thread_count);
   module.def("set_thread_count", set_thread_count);
   py::class_<Limit>(module, "Limit")
@@ -46,10 +45,16 @@ PYBIND11_MODULE(_core, module) {
           limit.check(limit.value() + 1, python::printable(subject));
       });
 
-  python::bind_storage(module);
-  python::bind_tensor(module);
+  python::bind_span(module);
+  python::bind_view(module);
   python::bind_array(module);
   python::bind_engine(module);
+  python::bind_cuda(module);
   python::bind_formats(module);
+  python::bind_computed(module);
+  python::bind_many(module);
+  python::bind_zip(module);
   python::bind_pickle(module);
+  python::bind_safetensors(module);
+  python::bind_serialized(module);
 }

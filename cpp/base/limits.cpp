@@ -1,9 +1,8 @@
 #include "base/limits.hpp"
 
-#include <charconv>
-
 #include "base/environment.hpp"
 #include "base/error.hpp"
+#include "base/integer.hpp"
 
 namespace tf {
 
@@ -20,11 +19,9 @@ Limit::Limit(const char* variable, const char* meaning, std::uint64_t fallback)
     : variable_(variable), meaning_(meaning), value_(fallback) {
   const std::string setting = environment(variable);
   if (setting.empty()) return;
-  const char* end = setting.data() + setting.size();
-  const auto parsed = std::from_chars(setting.data(), end, value_);
-  if (parsed.ec != std::errc() || parsed.ptr != end) {
-    fail_usage(variable, " must be a whole number, not '", setting, "'");
-  }
+  const auto parsed = parse_integer<std::uint64_t>(setting);
+  if (!parsed) fail_usage(variable, " must be a whole number, not '", setting, "'");
+  value_ = *parsed;
 }
 
 void Limit::refuse(std::string_view subject) const {

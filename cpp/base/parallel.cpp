@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/buffer.hpp"
+#include "base/cpu_quota.hpp"
 
 namespace tf {
 namespace {
@@ -81,7 +82,9 @@ unsigned set_thread_count(unsigned count) {
 }
 
 unsigned thread_count() {
-  return chosen_threads != 0 ? chosen_threads : std::clamp(usable_cores(), 1U, kMostDefaultThreads);
+  if (chosen_threads != 0) return chosen_threads;
+  static const unsigned most = std::min(cpu_quota().value_or(kMostDefaultThreads), kMostDefaultThreads);
+  return std::clamp(usable_cores(), 1U, most);
 }
 
 void set_interrupt_check(void (*check)()) { interrupt_check = check; }

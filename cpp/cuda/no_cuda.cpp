@@ -5,18 +5,16 @@
 namespace tf::cuda {
 namespace {
 
-[[noreturn]] void refuse() {
-  fail_usage(
-      "this build of tensorferry has no CUDA path; install it where nvcc is on the PATH with "
-      "`pip install -C cmake.define.TENSORFERRY_CUDA=ON .`, or use --device cpu");
-}
+constexpr const char* kProblem =
+    "this build of tensorferry has no CUDA path; install it where nvcc is on the PATH with "
+    "`pip install -C cmake.define.TENSORFERRY_CUDA=ON .`";
 
 }  // namespace
 
 bool built() { return false; }
-int device_count() { return 0; }
-void require() { refuse(); }
-void visit_values(const Tensor& /*tensor*/, const Visitor& /*visitor*/) { refuse(); }
-std::shared_ptr<void> upload(const Tensor& /*tensor*/, int /*device*/) { refuse(); }
+Devices devices() { return {.count = 0, .problem = kProblem}; }
+void require(int /*device*/) { fail_usage(kProblem, ", or use --device cpu"); }
+void visit_values(const View& /*tensor*/, int device, const Visitor& /*visitor*/) { require(device); }
+void upload(const View& /*tensor*/, int device, void* /*to*/) { require(device); }
 
 }  // namespace tf::cuda

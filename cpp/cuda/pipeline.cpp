@@ -28,7 +28,7 @@ Float float_format(DType dtype) {
 }
 
 /// The GPU does a lone cast between floats. Any other steps are done by the host as it reads.
-ElementOperation operation_for(const Tensor& tensor) {
+ElementOperation operation_for(const View& tensor) {
   const ElementOperation move = {.item_size = tensor.dtype()->size};
   if (tensor.steps().size() != 1 || tensor.steps()[0].kind != Step::Kind::cast) return move;
   const ElementOperation cast = {float_format(tensor.stored_dtype()), float_format(tensor.dtype())};
@@ -63,13 +63,22 @@ Permutation plan_permutation(const Shape& shape, const Shape& order, const Shape
 class Lane {
  public:
   explicit Lane(int device) : device_(device), stream_(device) {}
+  Lane(const Lane&) = delete;
+  Lane& operator=(const Lane&) = delete;
+  /// After a failure elsewhere, a piece in flight must not land in memory that its owner has taken back.
+  ~Lane() {
+    try {
+      if (in_flight_) stream_.wait();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first failure is the one to report.
+    }
+  }
 
   /// Starts moving `box` to device memory at `to`, whose strides are in elements.
-  void submit(const Tensor& box, void* to, const Shape& strides) {
+  void submit(const View& box, void* to, const Shape& strides) {
     finish();
     const ElementOperation operation = operation_for(box);
     const Shape order = storage_order(box);
-    const Tensor staged = (operation.from != Float::none ? box.stored() : box).permute(order);
+    const View staged = (operation.from != Float::none ? box.stored() : box).permute(order);
     input_.reserve(staged.size(), device_);
     read_values(staged, static_cast<std::byte*>(input_.host.get()));
     loss_.reserve(sizeof(Loss), device_);
@@ -94,7 +103,7 @@ class Lane {
   }
 
   /// Computes `box` and brings it back. The bytes are valid until the lane's next use.
-  Bytes round_trip(const Tensor& box) {
+  Bytes round_trip(const View& box) {
     output_.reserve(box.size(), device_);
     submit(box, output_.device.get(), dense_strides(box.shape(), 1));
     stream_.copy(output_.host.get(), output_.device.get(), box.size());
@@ -110,7 +119,7 @@ class Lane {
     void reserve(std::size_t wanted, int number) {
       if (wanted <= size) return;
       size = 0;
-      host = allocate_pinned(std::bit_ceil(wanted));
+      host = allocate_pinned(std::bit_ceil(wanted), number);
       device = allocate_on_device(std::bit_ceil(wanted), number);
       size = std::bit_ceil(wanted);
     }
@@ -174,34 +183,34 @@ class Lanes {
 
 bool built() { return true; }
 
-void require() {
-  if (device_count() > 0) return;
-  throw Error(Error::Kind::system, "no usable CUDA device or driver was found; use --device cpu");
+void require(int device) {
+  const auto [count, problem] = devices();
+  if (count == 0)
+    throw Error(Error::Kind::system, join("no usable CUDA device: ", problem, "; use --device cpu"));
+  if (device < 0 || device >= count) fail_usage("there is no GPU ", device, "; the last is cuda:", count - 1);
 }
 
-void visit_values(const Tensor& tensor, const Visitor& visitor) {
+void visit_values(const View& tensor, int device, const Visitor& visitor) {
   if (tensor.is_contiguous() && (tensor.count() == 0 || operation_for(tensor).from == Float::none)) {
     return tf::visit_values(tensor, visitor);
   }
-  Lanes lanes(0, 1);
+  Lanes lanes(device, 1);
   lanes.with_next([&](Lane& lane) { visitor(lane.round_trip(tensor)); });
   lanes.finish();
 }
 
-std::shared_ptr<void> upload(const Tensor& tensor, int device) {
-  std::shared_ptr<void> result = allocate_on_device(std::max<std::int64_t>(tensor.size(), 1), device);
+void upload(const View& tensor, int device, void* to) {
   const Tiling tiling(tensor, {.scattered = true, .piece_size = kUploadPiece});
   Lanes lanes(device, std::min<std::size_t>(std::size_t{2} * thread_count(), tiling.count()));
   parallel_for(tiling.count(), [&](std::size_t i) {
     const Piece piece = tiling[i];
     const Shape strides =
         piece.run_stride != 0 ? Shape{piece.run_stride, 1} : dense_strides(piece.box.shape(), 1);
-    std::byte* to = static_cast<std::byte*>(result.get()) + piece.first * tensor.dtype()->size;
-    lanes.with_next([&](Lane& lane) { lane.submit(piece.box, to, strides); });
+    std::byte* start = static_cast<std::byte*>(to) + piece.first * tensor.dtype()->size;
+    lanes.with_next([&](Lane& lane) { lane.submit(piece.box, start, strides); });
   });
   lanes.finish();
   verify_sources({&tensor});
-  return result;
 }
 
 }  // namespace tf::cuda

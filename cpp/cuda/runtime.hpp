@@ -9,8 +9,9 @@
 
 namespace tf::cuda {
 
+/// Each of these uses only the GPU that it names, and leaves the thread's own choice of GPU as it was.
 std::shared_ptr<void> allocate_on_device(std::size_t size, int device);
-std::shared_ptr<void> allocate_pinned(std::size_t size);
+std::shared_ptr<void> allocate_pinned(std::size_t size, int device);
 
 /// A queue of work on one GPU. Everything but `wait` returns at once.
 class Stream {

@@ -5,14 +5,14 @@
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
+#include <optional>
+#include <tuple>
 
-#include "base/buffer.hpp"
 #include "base/parallel.hpp"
-#include "cuda/device.hpp"
+#include "engine/print.hpp"
 #include "engine/tiling.hpp"
-#include "io/crc_storage.hpp"
+#include "io/crc_span.hpp"
 #include "kernels/crc32.hpp"
-#include "kernels/decimal.hpp"
 #include "tensor/read.hpp"
 
 namespace tf {
@@ -22,6 +22,7 @@ namespace {
 constexpr std::uint64_t kBatchSize = 256 * KiB;
 constexpr std::int64_t kTextPiece = 256 * KiB;
 constexpr std::uint64_t kUsualTextGrowth = 3;  // A weight of 4 bytes prints as about 12.
+constexpr std::size_t kJobsPerTurn = 32;
 constexpr auto kProgressInterval = std::chrono::milliseconds(50);
 
 /// Hands out file offsets in job order, for output whose size is known only once it is printed.
@@ -50,28 +51,7 @@ class Sequencer {
   bool abandoned_ = false;
 };
 
-std::size_t printed_bound(const Tensor& box, const TextStyle& style) {
-  const std::size_t per_value = box.dtype() == dtypes::float32 ? kPrintedFloat + 1 : kPrintedDouble;
-  const std::size_t row_ends = box.count() / style.row_length + 1;
-  return box.count() * per_value + row_ends * std::max(style.row_end.size(), style.last_row_end.size()) +
-         kPrintSlack;
-}
-
-/// Prints the values that start at element `first` of `tensor`.
-char* print_rows(const Tensor& tensor, const TextStyle& style, std::int64_t first, Bytes values, char* to) {
-  const auto print = tensor.dtype() == dtypes::float32 ? kernels().print : portable::print<double>;
-  const std::int64_t item_size = tensor.dtype()->size;
-  for (const std::int64_t end = first + std::ssize(values) / item_size; first < end;) {
-    const std::int64_t count = std::min(end - first, style.row_length - first % style.row_length);
-    to = print(values.data(), count, to);
-    values = values.subspan(count * item_size);
-    first += count;
-    if (first % style.row_length != 0) continue;
-    to = std::ranges::copy(first == tensor.count() ? style.last_row_end : style.row_end, to - 1).out;
-  }
-  return to;
-}
-
+/// The jobs that fill one file.
 class Run {
  public:
   Run(const Plan& plan, const Output& output, const RunOptions& options)
@@ -83,17 +63,38 @@ class Run {
     for (std::size_t item = 0; item < items_.size();) item = add_stage(item);
   }
 
-  std::uint64_t execute() {
+  void start() {
+    for (const Plan::Item& item : items_) {
+      if (item.values != nullptr) item.values->tensor.will_read();
+    }
     plan_.has_text() ? output_.reserve_about(kUsualTextGrowth * plan_.size()) : output_.reserve(plan_.size());
-    parallel_for(jobs_, [this](std::size_t job) { run_job(job); }, [this] { report(false); });
+  }
+
+  std::size_t job_count() const { return jobs_; }
+  std::uint64_t done() const { return done_; }
+
+  /// Jobs must be started in order.
+  void run_job(std::size_t job) {
+    const Stage& stage = *(std::ranges::upper_bound(stages_, job, {}, &Stage::first_job) - 1);
+    try {
+      if (stage.tiling) {
+        write_piece(job, items_[stage.begin], (*stage.tiling)[job - stage.first_job]);
+      } else {
+        write_batch(job, stage);
+      }
+    } catch (...) {
+      sequencer_.abandon();
+      throw;
+    }
+  }
+
+  /// Completes the file, adds the CRCs of its sources to `stored`, and returns its size.
+  std::uint64_t finish(std::vector<const CrcSpan*>& stored) const {
     if (plan_.has_text()) output_.truncate(sequencer_.end());
     store_checksums();
-    std::vector<const CrcStorage*> stored;
     for (const Plan::Item& item : items_) {
-      if (item.values != nullptr) item.values->tensor.storage()->find_checksums(stored);
+      if (item.values != nullptr) item.values->tensor.source()->find_checksums(stored);
     }
-    verify_checksums(std::move(stored));
-    report(true);
     return plan_.has_text() ? sequencer_.end() : plan_.size();
   }
 
@@ -127,30 +128,11 @@ class Run {
     return stages_.emplace_back(std::move(stage)).end;
   }
 
-  void run_job(std::size_t job) {
-    const Stage& stage = *(std::ranges::upper_bound(stages_, job, {}, &Stage::first_job) - 1);
-    try {
-      if (stage.tiling) {
-        write_piece(job, items_[stage.begin], (*stage.tiling)[job - stage.first_job]);
-      } else {
-        write_batch(job, stage);
-      }
-    } catch (...) {
-      sequencer_.abandon();
-      throw;
-    }
-  }
-
   /// Shows a piece as it will stand in the file.
-  void render(const Plan::Values& values, const Tensor& box, std::int64_t first,
-              const Visitor& visitor) const {
-    const Visitor print = [&](Bytes raw) {
-      const Scratch text(printed_bound(box, *values.text));
-      const char* end = print_rows(values.tensor, *values.text, first, raw, text.chars());
-      visitor(text.bytes().first(end - text.chars()));
-    };
+  void render(const Plan::Values& values, const View& box, std::int64_t first, const Visitor& visitor) const {
+    const Visitor print = [&](Bytes raw) { print_values(values.tensor, *values.text, first, raw, visitor); };
     try {
-      (options_.cuda ? cuda::visit_values : visit_values)(box, values.text ? print : visitor);
+      options_.compute(box, values.text ? print : visitor);
     } catch (const Error& error) {
       if (error.kind() != Error::Kind::input || values.name.empty()) throw;
       fail_input("tensor '", values.name, "': ", error.what());
@@ -207,13 +189,6 @@ class Run {
     }
   }
 
-  void report(bool final) {
-    const auto now = std::chrono::steady_clock::now();
-    if (!options_.progress || (!final && now < next_report_)) return;
-    next_report_ = now + kProgressInterval;
-    options_.progress(done_);
-  }
-
   const Plan& plan_;
   const std::deque<Plan::Item>& items_;
   const Output& output_;
@@ -223,17 +198,84 @@ class Run {
   std::vector<std::atomic<std::uint32_t>> crcs_;
   Sequencer sequencer_;
   std::atomic<std::uint64_t> done_ = 0;
-  std::chrono::steady_clock::time_point next_report_;
+};
+
+/// Shares out the jobs of several files. A file system lets one thread at a time fill a file, so each job
+/// comes from the file that has the fewest threads on it.
+class Scheduler {
+ public:
+  explicit Scheduler(std::deque<Run>& runs) {
+    for (Run& run : runs) {
+      queues_.push_back({.run = &run});
+      job_count_ += run.job_count();
+    }
+  }
+
+  std::size_t job_count() const { return job_count_; }
+
+  void run_next_job() {
+    std::unique_lock lock(mutex_);
+    Queue& queue = *std::ranges::min_element(queues_, {}, rank);
+    const std::size_t job = queue.started++;
+    ++queue.running;
+    lock.unlock();
+    queue.run->run_job(job);
+    lock.lock();
+    --queue.running;
+  }
+
+ private:
+  struct Queue {
+    Run* run;
+    std::size_t started = 0;
+    std::size_t running = 0;
+  };
+
+  /// The file with the most left goes first, so that they all end together. Counting that in whole turns
+  /// keeps the reads of each file long.
+  static std::tuple<bool, std::size_t, std::ptrdiff_t> rank(const Queue& queue) {
+    const std::size_t left = queue.run->job_count() - queue.started;
+    return {left == 0, queue.running, -static_cast<std::ptrdiff_t>(left / kJobsPerTurn)};
+  }
+
+  std::size_t job_count_ = 0;
+  std::mutex mutex_;
+  std::vector<Queue> queues_;
 };
 
 }  // namespace
 
-std::uint64_t write_plan(const Plan& plan, const Output& output, const RunOptions& options) {
-  return Run(plan, output, options).execute();
+std::uint64_t write_plans(std::span<const PlannedFile> files, const RunOptions& options) {
+  std::deque<Run> runs;
+  for (const PlannedFile& file : files) runs.emplace_back(*file.plan, *file.output, options).start();
+
+  const auto report = [&] {
+    std::uint64_t done = 0;
+    for (const Run& run : runs) done += run.done();
+    if (options.progress) options.progress(done);
+  };
+  std::chrono::steady_clock::time_point report_due;
+  const auto report_if_due = [&] {
+    const auto now = std::chrono::steady_clock::now();
+    if (now < report_due) return;
+    report_due = now + kProgressInterval;
+    report();
+  };
+  Scheduler scheduler(runs);
+  parallel_for(
+      scheduler.job_count(), [&](std::size_t /*index*/) { scheduler.run_next_job(); }, report_if_due);
+
+  std::uint64_t size = 0;
+  std::vector<const CrcSpan*> stored;
+  for (const Run& run : runs) size += run.finish(stored);
+  verify_checksums(std::move(stored));
+  report();
+  return size;
 }
 
-void materialize(const Tensor& tensor, std::byte* to) {
+void materialize(const View& tensor, std::byte* to) {
   const Tiling tiling(tensor, {});
+  if (tiling.count() > 1) tensor.will_read();
   parallel_for(tiling.count(), [&](std::size_t i) {
     const Piece piece = tiling[i];
     read_values(piece.box, to + piece.first * tensor.dtype()->size);
@@ -241,9 +283,9 @@ void materialize(const Tensor& tensor, std::byte* to) {
   verify_sources({&tensor});
 }
 
-void verify_sources(std::initializer_list<const Tensor*> tensors) {
-  std::vector<const CrcStorage*> stored;
-  for (const Tensor* tensor : tensors) tensor->storage()->find_checksums(stored);
+void verify_sources(std::initializer_list<const View*> tensors) {
+  std::vector<const CrcSpan*> stored;
+  for (const View* tensor : tensors) tensor->source()->find_checksums(stored);
   verify_checksums(std::move(stored));
 }
 

@@ -23,11 +23,11 @@ void Plan::add_values(Values values) {
   grow(size);
 }
 
-void Plan::add_tensor(const Tensor& tensor, std::string name) {
+void Plan::add_tensor(const View& tensor, std::string name) {
   add_values({tensor, std::move(name), nullptr});
 }
 
-void Plan::add_text(const Tensor& tensor, std::string name, TextStyle style) {
+void Plan::add_text(const View& tensor, std::string name, TextStyle style) {
   if (tensor.dtype() != dtypes::float32 && tensor.dtype() != dtypes::float64) {
     fail_usage("only float32 and float64 are printed, not ", tensor.dtype()->name);
   }

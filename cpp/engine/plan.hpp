@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tensor/tensor.hpp"
+#include "tensor/view.hpp"
 
 namespace tf {
 
@@ -22,7 +22,7 @@ class Plan {
   static constexpr std::size_t kNoChecksum = -1;
 
   struct Values {
-    Tensor tensor;
+    View tensor;
     std::string name;
     std::unique_ptr<TextStyle> text;  // null for raw bytes
   };
@@ -41,9 +41,13 @@ class Plan {
     std::vector<std::uint64_t> stored_at;
   };
 
+  Plan() = default;
+  Plan(Plan&&) = default;  // NOLINT(performance-noexcept-move-constructor): moving a deque allocates
+  Plan& operator=(Plan&&) = default;
+
   void add_bytes(std::string_view bytes);
-  void add_tensor(const Tensor& tensor, std::string name);
-  void add_text(const Tensor& tensor, std::string name, TextStyle style);
+  void add_tensor(const View& tensor, std::string name);
+  void add_text(const View& tensor, std::string name, TextStyle style);
 
   /// Makes a CRC-32, which can be stored before or after the items that it covers.
   std::size_t new_checksum();

@@ -24,6 +24,11 @@ Result reduce_pieces(const Tiling& tiling, const Reduce& reduce, void (*merge)(R
   return total;
 }
 
+/// Small tensors are left to a remote span's own guess, which fetches their neighbours with them.
+void announce_if_large(const View& tensor) {
+  if (tensor.size() > std::int64_t{MiB}) tensor.will_read();
+}
+
 void merge_statistics(Statistics& total, const Statistics& part) {
   total.nan += part.nan;
   total.infinite += part.infinite;
@@ -72,6 +77,12 @@ void merge_differences(Difference& total, const Difference& part) {
   total.max_relative = std::max(total.max_relative, part.max_relative);
 }
 
+/// One real number of an element. A long double holds every 64-bit integer, where a double would round.
+long double exact_value(DType dtype, const std::byte* at) {
+  if (!dtype->is_integer() || dtype->size < 8) return dtype->to_double(at);
+  return dtype == dtypes::int64 ? static_cast<long double>(load<std::int64_t>(at)) : load<std::uint64_t>(at);
+}
+
 Difference compare_element(DType a_type, const std::byte* a, DType b_type, const std::byte* b,
                            Tolerance tolerance) {
   const bool by_bits = a_type == b_type &&
@@ -80,20 +91,21 @@ Difference compare_element(DType a_type, const std::byte* a, DType b_type, const
   Difference result = {.count = by_bits ? 1 : 0};
   for (std::int64_t part = 0; a_type->to_double != nullptr && part < a_type->size / a_type->scalar_size();
        ++part) {
-    const double x = a_type->to_double(a + part * a_type->scalar_size());
-    const double y = b_type->to_double(b + part * b_type->scalar_size());
+    const long double x = exact_value(a_type, a + part * a_type->scalar_size());
+    const long double y = exact_value(b_type, b + part * b_type->scalar_size());
     if (x == y || (std::isnan(x) && std::isnan(y))) continue;
     const bool finite = std::isfinite(x) && std::isfinite(y);
-    const double gap = finite ? std::abs(x - y) : INFINITY;
-    if (finite && !by_bits && gap <= tolerance.absolute + tolerance.relative * std::abs(y)) continue;
+    const double gap = finite ? static_cast<double>(std::abs(x - y)) : INFINITY;
+    const auto size = static_cast<double>(std::abs(y));
+    if (finite && !by_bits && gap <= tolerance.absolute + tolerance.relative * size) continue;
     result.count = 1;
     result.max_absolute = std::max(result.max_absolute, gap);
-    result.max_relative = std::max(result.max_relative, finite && y != 0 ? gap / std::abs(y) : INFINITY);
+    result.max_relative = std::max(result.max_relative, finite && y != 0 ? gap / size : INFINITY);
   }
   return result;
 }
 
-Difference compare_piece(const Piece& piece, const Tensor& other, Tolerance tolerance) {
+Difference compare_piece(const Piece& piece, const View& other, Tolerance tolerance) {
   const DType a_type = piece.box.dtype();
   const DType b_type = other.dtype();
   const std::int64_t count = piece.box.count();
@@ -114,7 +126,8 @@ Difference compare_piece(const Piece& piece, const Tensor& other, Tolerance tole
 
 }  // namespace
 
-Statistics statistics(const Tensor& tensor) {
+Statistics statistics(const View& tensor) {
+  announce_if_large(tensor);
   if (tensor.dtype()->to_double == nullptr) fail_input(tensor.dtype()->name, " has no numeric values");
   const auto result =
       reduce_pieces(Tiling(tensor, {.piece_size = kStatisticsPiece}), piece_statistics, merge_statistics);
@@ -122,10 +135,10 @@ Statistics statistics(const Tensor& tensor) {
   return result;
 }
 
-Difference compare(const Tensor& a, const Tensor& b, Tolerance tolerance) {
-  const auto is_complex = [](const Tensor& tensor) {
-    return tensor.dtype()->kind == DTypeInfo::Kind::complex;
-  };
+Difference compare(const View& a, const View& b, Tolerance tolerance) {
+  announce_if_large(a);
+  announce_if_large(b);
+  const auto is_complex = [](const View& tensor) { return tensor.dtype()->kind == DTypeInfo::Kind::complex; };
   const bool numeric = a.dtype()->to_double != nullptr && b.dtype()->to_double != nullptr;
   if (a.shape() != b.shape() || (a.dtype() != b.dtype() && (!numeric || is_complex(a) != is_complex(b)))) {
     fail_input("cannot compare ", a.dtype()->name, " ", describe(a.shape()), " with ", b.dtype()->name, " ",
@@ -138,7 +151,8 @@ Difference compare(const Tensor& a, const Tensor& b, Tolerance tolerance) {
   return result;
 }
 
-void stream_values(const Tensor& tensor, const Visitor& visitor) {
+void stream_values(const View& tensor, const Visitor& visitor) {
+  announce_if_large(tensor);
   const Tiling tiling(tensor, {});
   for (std::size_t i = 0; i < tiling.count(); ++i) {
     visit_values(tiling[i].box, visitor);

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "tensor/tensor.hpp"
+#include "tensor/view.hpp"
 
 namespace tf {
 
@@ -17,7 +17,7 @@ struct Statistics {
   double squared_deviation = 0;
 };
 
-Statistics statistics(const Tensor& tensor);
+Statistics statistics(const View& tensor);
 
 struct Tolerance {
   double absolute = 0;
@@ -33,9 +33,9 @@ struct Difference {
 
 /// Compares tensors of one shape. With no tolerance, elements of one dtype must have the same bits;
 /// otherwise they must satisfy |a - b| <= absolute + relative * |b|, or both be NaN.
-Difference compare(const Tensor& a, const Tensor& b, Tolerance tolerance);
+Difference compare(const View& a, const View& b, Tolerance tolerance);
 
 /// Shows all the values in C order, a piece at a time, on the calling thread.
-void stream_values(const Tensor& tensor, const Visitor& visitor);
+void stream_values(const View& tensor, const Visitor& visitor);
 
 }  // namespace tf

@@ -17,7 +17,7 @@ constexpr std::int64_t kShortestRead = 4 * KiB;
 
 }  // namespace
 
-Tiling::Tiling(const Tensor& tensor, Options options) : tensor_(tensor.coalesced()) {
+Tiling::Tiling(const View& tensor, Options options) : tensor_(tensor.coalesced()) {
   if (tensor_.count() == 0) return;
   const Shape& shape = tensor_.shape();
   const std::int64_t item_size = tensor_.dtype()->size;

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "tensor/tensor.hpp"
+#include "tensor/view.hpp"
 
 namespace tf {
 
 /// A box of a tensor. Its values are `runs` equal runs of the tensor's C order, `run_stride` elements apart.
 struct Piece {
-  Tensor box;
+  View box;
   std::int64_t first;
   std::int64_t runs;
   std::int64_t run_stride;
@@ -24,13 +24,13 @@ class Tiling {
     std::int64_t piece_size = 0;
   };
 
-  Tiling(const Tensor& tensor, Options options);
+  Tiling(const View& tensor, Options options);
 
   std::size_t count() const { return outer_ * slabs_ * tiles_; }
   Piece operator[](std::size_t index) const;
 
  private:
-  Tensor tensor_;
+  View tensor_;
   std::size_t axis_ = 0;       // cut into slabs; the axes before it are taken one index at a time
   std::int64_t slab_ = 1;      // indices of that axis in a piece
   std::int64_t short_by_ = 0;  // the first slab is this much thinner

@@ -5,8 +5,13 @@
 #include "kernels/decimal.hpp"
 
 namespace tf {
+namespace {
 
 using namespace std::string_view_literals;
+
+std::int64_t triangle_size(std::int64_t rows) { return rows * (rows + 1) / 2; }
+
+}  // namespace
 
 void KaldiReader::read_header() { cursor_.set_text(!cursor_.accept("\0B"sv)); }
 
@@ -23,7 +28,7 @@ KaldiReader::Ahead KaldiReader::ahead() {
   if (binary()) {
     if (next[0] == 4) return Ahead::number;
     if (next[0] == 8) return Ahead::wide_number;
-    for (const std::string_view token : {"FM ", "DM ", "FV ", "DV ", "CM ", "CM2 ", "CM3 "}) {
+    for (const std::string_view token : {"FM ", "DM ", "FV ", "DV ", "FP ", "DP ", "CM ", "CM2 ", "CM3 "}) {
       if (next.starts_with(token)) return Ahead::array;
     }
     return flag ? Ahead::boolean : Ahead::word;
@@ -66,7 +71,7 @@ double KaldiReader::real(bool wide) {
     return cursor_.read<float>();
   }
   cursor_.skip_space();
-  const std::string word = cursor_.word("[");
+  const std::string word = cursor_.word("[]");
   if (const auto value = parse_number<double>(word); value && wide) return *value;
   if (const auto value = parse_number<float>(word)) return *value;
   cursor_.fail("expected a real number but found ", cursor_.at_end() ? "the end of the data" : quote(word));
@@ -81,7 +86,7 @@ bool KaldiReader::boolean() {
 
 Shape KaldiReader::integers(std::int64_t count) {
   cursor_.require(count, 1);
-  Limit::named("objects").check(count, cursor_.storage()->label() + ": a list of integers");
+  Limit::named("objects").check(count, cursor_.source()->label() + ": a list of integers");
   Shape values(count);
   for (std::int64_t& value : values) value = integer();
   return values;
@@ -101,7 +106,7 @@ Shape KaldiReader::int_vector(std::int64_t width) {
   const Limit objects = Limit::named("objects");
   for (cursor_.skip_space(); !cursor_.accept("]"); cursor_.skip_space()) {
     values.push_back(cursor_.decimal(",]"));
-    objects.check(values.size(), cursor_.storage()->label());
+    objects.check(values.size(), cursor_.source()->label());
     cursor_.accept(",");
   }
   if (values.size() % width != 0) cursor_.fail("a vector of pairs has an odd number of integers");
@@ -114,12 +119,14 @@ KaldiReader::Array KaldiReader::binary_array() {
   }
   cursor_.require(4, 1);
   const std::string kind = token();
-  if (kind[0] == 'C') return {read_compressed_matrix(cursor_, kind), false};
+  if (kind[0] == 'C') return {read_compressed_matrix(cursor_, kind)};
   const DType dtype = kind[0] == 'D' ? dtypes::float64 : dtypes::float32;
-  const Shape shape = integers(kind[1] == 'M' ? 2 : 1);
+  Shape shape = integers(kind[1] == 'M' ? 2 : 1);
   if (std::ranges::min(shape) < 0) cursor_.fail("the shape ", describe(shape), " has a negative size");
+  const bool packed = kind[1] == 'P';
+  if (packed) shape[0] = triangle_size(shape[0]);
   const std::int64_t count = shape.size() == 2 ? shape[0] * shape[1] : shape[0];
-  return {{cursor_.span(cursor_.require(count, dtype->size)), dtype, shape}, false};
+  return {{cursor_.span(cursor_.require(count, dtype->size)), dtype, shape}, false, packed};
 }
 
 KaldiReader::Array KaldiReader::array(DType text_dtype) {
@@ -133,19 +140,13 @@ KaldiReader::Array KaldiReader::array(DType text_dtype) {
   const std::string_view opening = cursor_.lookahead(80);
   const std::size_t first = opening.find_first_not_of(" \t\r");
   const bool starts_on_next_line = first != std::string_view::npos && opening[first] == '\n';
+  // Kaldi indents the rows of an ordinary matrix, and not those of a packed one.
+  const bool unindented = starts_on_next_line && first + 1 < opening.size() && !is_space(opening[first + 1]);
   const auto [values, rows, ragged] = read_text_array(cursor_, ']', text_dtype);
+  if (ragged && unindented && rows <= INT32_MAX && values.count() == triangle_size(rows))
+    return {values, true, true};
   if (ragged || rows == 0 || (rows == 1 && !starts_on_next_line)) return {values, ragged};
-  return {values.reshape({rows, values.count() / rows}), false};
-}
-
-Tensor KaldiReader::alignment() {
-  const DType int32 = dtype_named("int32");
-  if (!binary())
-    return read_text_array(cursor_, '\n', dtypes::int64)
-        .values.then({Step::Kind::cast, dtypes::int64, int32});
-  const std::int64_t count = integer();
-  const StoragePtr items = cursor_.span(cursor_.require(count, 5));
-  return {items, int32, {count}, {5}, 1};
+  return {values.reshape({rows, values.count() / rows})};
 }
 
 }  // namespace tf

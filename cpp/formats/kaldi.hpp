@@ -11,8 +11,9 @@ class KaldiReader {
   enum class Ahead : std::uint8_t { end, token, array, number, wide_number, boolean, word };
 
   struct Array {
-    Tensor values;  // two-dimensional if it is written as a matrix
-    bool ragged;
+    View values;  // two-dimensional if it is written as a matrix
+    bool ragged = false;
+    bool packed = false;  // the lower triangle of a square matrix, row after row
   };
 
   explicit KaldiReader(Cursor cursor) : cursor_(std::move(cursor)) {}
@@ -32,10 +33,8 @@ class KaldiReader {
   Shape integers(std::int64_t count);
   /// An int vector, or with `width` 2 a vector of pairs, flattened.
   Shape int_vector(std::int64_t width);
-  /// A matrix or a vector. Text records no dtype, so the caller gives one.
+  /// A matrix, a packed matrix or a vector. Text records no dtype, so the caller gives one.
   Array array(DType text_dtype);
-  /// An archive's list of integers, which has no brackets and is not an int vector.
-  Tensor alignment();
 
  private:
   void skip_space();
@@ -46,6 +45,6 @@ class KaldiReader {
 };
 
 /// Decodes a compressed matrix lazily. The cursor is just past its token, which is CM, CM2 or CM3.
-Tensor read_compressed_matrix(Cursor& cursor, std::string_view token);
+View read_compressed_matrix(Cursor& cursor, std::string_view token);
 
 }  // namespace tf

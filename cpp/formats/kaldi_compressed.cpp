@@ -3,8 +3,9 @@
 
 #include <limits>
 
+#include "base/buffer.hpp"
 #include "formats/kaldi.hpp"
-#include "tensor/element_storage.hpp"
+#include "tensor/element_span.hpp"
 
 namespace tf {
 namespace {
@@ -18,10 +19,10 @@ struct Header {
 
 /// CM2 and CM3: row-major codes on one linear scale.
 template <class Code>
-class LinearCodes final : public ElementStorage {
+class LinearCodes final : public ElementSpan {
  public:
-  LinearCodes(const Header& header, std::int64_t count, StoragePtr codes)
-      : ElementStorage(codes->label(), count, 4),
+  LinearCodes(const Header& header, std::int64_t count, SpanPtr codes)
+      : ElementSpan(codes->label(), count, 4),
         min_(header.min),
         step_(static_cast<float>(header.range * (1.0 / std::numeric_limits<Code>::max()))),
         codes_(std::move(codes)) {}
@@ -37,56 +38,72 @@ class LinearCodes final : public ElementStorage {
 
   float min_;
   float step_;
-  StoragePtr codes_;
+  SpanPtr codes_;
 };
 
 /// CM: column-major bytes, on three linear pieces between each column's own quartiles.
-class QuartileCodes final : public ElementStorage {
+class QuartileCodes final : public ElementSpan {
  public:
-  QuartileCodes(const Header& header, std::int64_t count, StoragePtr quartiles, StoragePtr codes)
-      : ElementStorage(codes->label(), count, 4),
+  QuartileCodes(const Header& header, std::int64_t count, SpanPtr quartiles, SpanPtr codes)
+      : ElementSpan(codes->label(), count, 4),
         header_(header),
         quartiles_(std::move(quartiles)),
         codes_(std::move(codes)) {}
 
  private:
-  std::array<float, 256> column_values(std::int64_t column) const {
-    std::array<std::uint16_t, 4> stored;
-    quartiles_->read(8 * column, std::as_writable_bytes(std::span(stored)));
-    const auto quartile = [&](int i) {
-      return header_.min + header_.range * (1.0F / 65535) * static_cast<float>(stored[i]);
-    };
-    constexpr std::array<int, 4> kKnots = {0, 64, 192, 255};
-    std::array<float, 256> values;
-    for (int code = 0, piece = 0; code < 256; ++code) {
-      if (code > kKnots[piece + 1]) ++piece;
-      const float rise = (quartile(piece + 1) - quartile(piece)) * static_cast<float>(code - kKnots[piece]);
-      values[code] = static_cast<float>(quartile(piece) + rise * (1.0 / (kKnots[piece + 1] - kKnots[piece])));
+  using Quartiles = std::array<float, 4>;
+
+  Quartiles quartiles_at(const std::byte* stored) const {
+    Quartiles quartiles;
+    for (std::size_t i = 0; i < quartiles.size(); ++i) {
+      quartiles[i] = header_.min +
+                     header_.range * (1.0F / 65535) * static_cast<float>(load<std::uint16_t>(stored + 2 * i));
     }
-    return values;
+    return quartiles;
+  }
+
+  static float decode(const Quartiles& quartiles, int code) {
+    static constexpr std::array<int, 3> kFirstCodes = {0, 64, 192};
+    static constexpr std::array<double, 3> kSteps = {1.0 / 64, 1.0 / 128, 1.0 / 63};
+    const int piece = static_cast<int>(code > 64) + static_cast<int>(code > 192);
+    const float rise =
+        (quartiles[piece + 1] - quartiles[piece]) * static_cast<float>(code - kFirstCodes[piece]);
+    return static_cast<float>(quartiles[piece] + rise * kSteps[piece]);
+  }
+
+  static void decode_column(const Quartiles& quartiles, Bytes codes, std::byte* to) {
+    std::array<float, 256> table;
+    if (codes.size() < table.size()) {
+      for (std::size_t i = 0; i < codes.size(); ++i)
+        store(to + 4 * i, decode(quartiles, static_cast<int>(codes[i])));
+      return;
+    }
+    for (int code = 0; code < std::ssize(table); ++code) table[code] = decode(quartiles, code);
+    for (std::size_t i = 0; i < codes.size(); ++i)
+      store(to + 4 * i, table[static_cast<std::size_t>(codes[i])]);
   }
 
   void compute(std::int64_t first, std::int64_t count, std::byte* to) const override {
+    const std::int64_t rows = header_.rows;
+    const Scratch stored(8 * ((first + count - 1) / rows - first / rows + 1));
+    quartiles_->read(8 * (first / rows), stored.bytes());
     codes_->visit(first, count, [&](Bytes codes) {
-      std::array<float, 256> values = {};
-      for (std::int64_t i = 0, left_in_column = 0; i < count; ++i, --left_in_column) {
-        if (left_in_column == 0) {
-          values = column_values((first + i) / header_.rows);
-          left_in_column = header_.rows - (first + i) % header_.rows;
-        }
-        store(to + 4 * i, values[static_cast<std::size_t>(codes[i])]);
+      for (std::int64_t i = 0, column = 0; i < count; ++column) {
+        const std::int64_t length = std::min(count - i, rows - (first + i) % rows);
+        decode_column(quartiles_at(stored.data() + 8 * column), codes.subspan(i, length), to + 4 * i);
+        i += length;
       }
     });
   }
 
   Header header_;
-  StoragePtr quartiles_;
-  StoragePtr codes_;
+  SpanPtr quartiles_;
+  SpanPtr codes_;
 };
 
 }  // namespace
 
-Tensor read_compressed_matrix(Cursor& cursor, std::string_view token) {
+View read_compressed_matrix(Cursor& cursor, std::string_view token) {
   using namespace std::string_view_literals;
   const auto header = cursor.read<Header>();
   const Shape shape = {header.rows, header.columns};
@@ -104,10 +121,10 @@ Tensor read_compressed_matrix(Cursor& cursor, std::string_view token) {
   }
   // Kaldi writes four bytes more than it reads for an empty matrix.
   if (header.rows == 0 && header.columns == 0) cursor.accept("\0\0\0\0"sv);
-  const StoragePtr quartiles = cursor.span(cursor.require(header.columns, 8));
-  const StoragePtr codes = cursor.span(cursor.require(count, 1));
-  const Tensor by_column(std::make_shared<QuartileCodes>(header, count, quartiles, codes), dtypes::float32,
-                         {shape[1], shape[0]});
+  const SpanPtr quartiles = cursor.span(cursor.require(header.columns, 8));
+  const SpanPtr codes = cursor.span(cursor.require(count, 1));
+  const View by_column(std::make_shared<QuartileCodes>(header, count, quartiles, codes), dtypes::float32,
+                       {shape[1], shape[0]});
   return by_column.permute({1, 0});
 }
 

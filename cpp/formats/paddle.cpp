@@ -2,18 +2,10 @@
 
 #include <map>
 
+#include "formats/protobuf.hpp"
+
 namespace tf {
 namespace {
-
-std::uint64_t read_varint(Cursor& cursor) {
-  std::uint64_t value = 0;
-  for (int shift = 0; shift < 64; shift += 7) {
-    const auto byte = cursor.read<std::uint8_t>();
-    value |= std::uint64_t{byte & 0x7FU} << shift;
-    if (byte < 0x80) return value;
-  }
-  cursor.fail("a protobuf integer is longer than ten bytes");
-}
 
 void expect_version(Cursor& cursor) {
   if (const auto version = cursor.read<std::uint32_t>(); version != 0) {
@@ -21,29 +13,15 @@ void expect_version(Cursor& cursor) {
   }
 }
 
-Tensor read_tensor(Cursor& cursor) {
-  constexpr std::uint64_t kDTypeField = 0x08, kDimension = 0x10, kPackedDimensions = 0x12;
+View read_tensor(Cursor& cursor) {
+  constexpr std::uint32_t kDTypeField = 1, kShapeField = 2;
   expect_version(cursor);
-  const std::uint64_t length = cursor.require(cursor.read<std::int32_t>(), 1);
-  const std::uint64_t end = cursor.offset() + length;
-  std::optional<std::uint64_t> code;
-  Shape shape;
-  for (std::uint64_t packed_end = 0; cursor.offset() < end && shape.size() <= kMostDimensions;) {
-    const std::uint64_t tag = cursor.offset() < packed_end ? kDimension : read_varint(cursor);
-    const std::uint64_t value = read_varint(cursor);
-    if (tag == kDTypeField) {
-      code = value;
-    } else if (tag == kDimension) {
-      shape.push_back(static_cast<std::int64_t>(value));
-    } else if (tag == kPackedDimensions) {
-      packed_end = cursor.offset() + value;
-    } else {
-      cursor.fail("a tensor description has the unknown protobuf tag ", tag);
-    }
-  }
-  if (!code || cursor.offset() != end) cursor.fail("a tensor description is malformed");
-  const DType dtype = paddle_dtype(*code);
-  if (dtype == nullptr) cursor.fail("Paddle's type number ", *code, " is not an element type");
+  const protobuf::Message description(cursor.span(cursor.require(cursor.read<std::int32_t>(), 1)));
+  if (!description.has(kDTypeField)) cursor.fail("a tensor description is malformed");
+  const std::int64_t code = description.integer(kDTypeField);
+  const DType dtype = paddle_dtype(code);
+  if (dtype == nullptr) cursor.fail("Paddle's type number ", code, " is not an element type");
+  const Shape shape = description.integers(kShapeField);
   return {cursor.span(cursor.require(element_count(shape), dtype->size)), dtype, shape};
 }
 
@@ -56,7 +34,7 @@ std::vector<PaddleRecord> read_dense_records(Cursor cursor) {
     for (auto levels = cursor.read<std::uint64_t>(); levels > 0; --levels)
       cursor.skip(cursor.read<std::uint64_t>());
     records.push_back({.tensor = read_tensor(cursor), .rows = {}});
-    objects.check(records.size(), cursor.storage()->label());
+    objects.check(records.size(), cursor.source()->label());
   } while (!cursor.at_end());
   return records;
 }
@@ -64,9 +42,9 @@ std::vector<PaddleRecord> read_dense_records(Cursor cursor) {
 std::optional<PaddleRecord> read_selected_rows(Cursor cursor) try {
   expect_version(cursor);
   const auto count = cursor.read<std::int64_t>();
-  const Tensor rows(cursor.span(cursor.require(count, 8)), dtypes::int64, {count});
+  const View rows(cursor.span(cursor.require(count, 8)), dtypes::int64, {count});
   const auto height = cursor.read<std::int64_t>();
-  const Tensor tensor = read_tensor(cursor);
+  const View tensor = read_tensor(cursor);
   if (!cursor.at_end() || tensor.rank() == 0 || tensor.shape()[0] != count) return std::nullopt;
   return PaddleRecord{.tensor = tensor, .rows = rows, .height = height};
 } catch (const Error&) {
@@ -86,7 +64,7 @@ DType paddle_dtype(std::uint64_t code) {
   return found != kNames.end() ? dtype_named(found->second) : nullptr;
 }
 
-std::vector<PaddleRecord> read_paddle_records(const StoragePtr& file) {
+std::vector<PaddleRecord> read_paddle_records(const SpanPtr& file) {
   try {
     return read_dense_records(Cursor(file));
   } catch (const Error&) {

@@ -33,7 +33,7 @@ struct NullBuilder {
   static Value decimal_integer(std::string_view /*digits*/) { return {}; }
   static Value real(double /*number*/) { return {}; }
   static Value string(Spelling /*spelling*/, std::string_view /*bytes*/) { return {}; }
-  static Value span(Spelling /*spelling*/, const StoragePtr& /*bytes*/) { return {}; }
+  static Value span(Spelling /*spelling*/, const SpanPtr& /*bytes*/) { return {}; }
   static Value tuple(const std::vector<Value>& /*items*/) { return {}; }
   static Value global(Value /*module*/, Value /*name*/) { return {}; }
   static Value call(Value /*callable*/, Value /*arguments*/) { return {}; }
@@ -41,9 +41,28 @@ struct NullBuilder {
   static Value persistent(Value /*id*/) { return {}; }
   static void extend(Value /*target*/, const std::vector<Value>& /*items*/) {}
   static void update(Value /*target*/, const std::vector<Value>& /*keys_and_values*/) {}
+  static void discard(const std::vector<Value>& /*values*/) {}
 };
 
-using MemoSlots = std::unordered_set<std::uint64_t>;
+/// The first pass. It has to give up on joblib, which puts raw array data between the opcodes.
+struct SurveyBuilder : NullBuilder {
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): the machine is a template over its builder
+  Value string(Spelling /*spelling*/, std::string_view bytes) {
+    met_joblib = met_joblib || bytes.ends_with("joblib.numpy_pickle");
+    return {};
+  }
+
+  bool met_joblib = false;
+};
+
+/// The memo slots that are worth keeping.
+struct MemoSlots {
+  std::unordered_set<std::uint64_t> recalled;
+  std::uint64_t highest = 0;  // of those; most slots of a long pickle come after it
+  bool keep_all = false;
+
+  bool keeps(std::uint64_t slot) const { return keep_all || (slot <= highest && recalled.contains(slot)); }
+};
 
 /// The pickle machine, protocols 0 to 5. It imports and calls nothing: names, calls and states are only
 /// described to a `Builder`, which decides what they mean. Long strings are passed as unread spans.
@@ -53,17 +72,21 @@ class Unpickler {
   using Values = std::vector<Value>;
 
  public:
-  /// Only the memo slots in `recalled` are kept. With `NullBuilder`, the machine fills that set instead.
-  Unpickler(Cursor& cursor, Builder& builder, MemoSlots& recalled)
-      : in_(cursor), make_(builder), recalled_(recalled) {}
+  /// Only the memo slots in `slots` are kept. With `SurveyBuilder`, the machine fills that set instead.
+  Unpickler(Cursor& cursor, Builder& builder, MemoSlots& slots)
+      : in_(cursor), make_(builder), slots_(slots) {}
 
   /// Reads one pickle and leaves the cursor after it.
   Value load() {
+    const std::string label = in_.source()->label();
     for (std::uint64_t steps = 1;; ++steps) {
+      if constexpr (kIsSurvey) {
+        if (make_.met_joblib) return {};
+      }
       // An object takes several opcodes: one to make it, one to remember it, one to place it.
-      objects_.check(steps / 3, in_.storage()->label());
+      objects_.check(steps / 3, label);
       const auto opcode = in_.read<std::uint8_t>();
-      if (opcode == '.') return pop();
+      if (opcode == '.') return stop();
       if (!push_scalar(opcode) && !push_string(opcode) && !container(opcode) && !object(opcode) &&
           !control(opcode)) {
         in_.seek(in_.offset() - 1);
@@ -74,6 +97,7 @@ class Unpickler {
 
  private:
   static constexpr std::uint64_t kLongestInline = 512;
+  static constexpr bool kIsSurvey = std::is_same_v<Builder, SurveyBuilder>;
 
   struct Entry {
     Value value;
@@ -95,9 +119,8 @@ class Unpickler {
     return value;
   }
   Values pop_last(std::size_t count) {
-    Values values;
-    while (values.size() < count) values.push_back(pop());
-    std::ranges::reverse(values);
+    Values values(count);
+    while (count > 0) values[--count] = pop();
     return values;
   }
   Values pop_to_mark() {
@@ -105,6 +128,13 @@ class Unpickler {
     Values values = pop_last(stack_.size() - floor());
     marks_.pop_back();
     return values;
+  }
+
+  Value stop() {
+    Value result = pop();
+    marks_.clear();
+    make_.discard(pop_last(stack_.size()));
+    return result;
   }
 
   std::string line() {
@@ -295,15 +325,16 @@ class Unpickler {
 
   bool remember(std::uint64_t slot) {
     ++remembered_;
-    if (Entry& entry = top(); recalled_.contains(slot)) {
+    if (Entry& entry = top(); !kIsSurvey && slots_.keeps(slot)) {
       entry.memo_slot = slot;
       memo_.insert_or_assign(slot, entry.value);
     }
     return true;
   }
   bool recall(std::uint64_t slot) {
-    if constexpr (std::is_same_v<Builder, NullBuilder>) {
-      recalled_.insert(slot);
+    if constexpr (kIsSurvey) {
+      slots_.recalled.insert(slot);
+      slots_.highest = std::max(slots_.highest, slot);
       return push({});
     }
     const auto found = memo_.find(slot);
@@ -333,7 +364,7 @@ class Unpickler {
         return true;
       case '0':
       case '1':
-        opcode == '0' && stack_.size() > floor() ? pop_last(1) : pop_to_mark();
+        make_.discard(opcode == '0' && stack_.size() > floor() ? pop_last(1) : pop_to_mark());
         return true;
       case '2':
         return push(top().value);
@@ -350,7 +381,7 @@ class Unpickler {
 
   Cursor& in_;
   Builder& make_;
-  MemoSlots& recalled_;
+  MemoSlots& slots_;
   std::uint64_t remembered_ = 0;
   std::vector<Entry> stack_;
   std::vector<std::size_t> marks_;
@@ -361,11 +392,12 @@ class Unpickler {
 /// Reads one pickle. Writers remember nearly every value and recall few, so a first pass finds which to keep.
 template <class Builder>
 typename Builder::Value unpickle(Cursor& cursor, Builder& builder) {
-  MemoSlots recalled;
-  NullBuilder nothing;
+  MemoSlots slots;
+  SurveyBuilder survey;
   Cursor ahead = cursor;
-  Unpickler(ahead, nothing, recalled).load();
-  return Unpickler(cursor, builder, recalled).load();
+  Unpickler(ahead, survey, slots).load();
+  slots.keep_all = survey.met_joblib;
+  return Unpickler(cursor, builder, slots).load();
 }
 
 }  // namespace tf

@@ -25,8 +25,7 @@ enum Tag : std::uint8_t {
 /// The primitives, in any of the three encodings.
 class Stream {
  public:
-  Stream(const StoragePtr& storage, bool ascii, std::int64_t long_size)
-      : cursor(storage), long_size_(long_size) {
+  Stream(const SpanPtr& file, bool ascii, std::int64_t long_size) : cursor(file), long_size_(long_size) {
     cursor.set_text(ascii);
     if (ascii) crlf_ = cursor.lookahead(3).find('\r') != std::string_view::npos;
   }
@@ -34,7 +33,11 @@ class Stream {
   std::int64_t int32() { return cursor.is_text() ? ended(cursor.decimal()) : cursor.read<std::int32_t>(); }
   std::int64_t long_integer() {
     if (cursor.is_text()) return ended(cursor.decimal());
-    return long_size_ == 8 ? cursor.read<std::int64_t>() : cursor.read<std::int32_t>();
+    if (long_size_ == 8) return cursor.read<std::int64_t>();
+    const auto number = cursor.read<std::int32_t>();
+    if (!first_long_is_narrow)
+      first_long_is_narrow = cursor.lookahead(4).find_first_not_of('\0') != std::string_view::npos;
+    return number;
   }
   double number() {
     if (!cursor.is_text()) return cursor.read<double>();
@@ -50,17 +53,17 @@ class Stream {
     return length == 0 ? text : ended(std::move(text));
   }
 
-  Tensor elements(DType dtype) {
+  View elements(DType dtype) {
     const std::int64_t count = long_integer();
     if (!cursor.is_text() || dtype->size == 1 || count == 0) {
       const DType stored = dtype == dtypes::int64 && long_size_ == 4 ? dtype_named("int32") : dtype;
-      const Tensor raw(cursor.span(cursor.require(count, stored->size)), stored, {count});
+      const View raw(cursor.span(cursor.require(count, stored->size)), stored, {count});
       return cast(count == 0 ? raw : ended(raw), dtype);
     }
     const DType parsed = dtype->is_integer()        ? dtypes::int64
                          : dtype == dtypes::float64 ? dtype
                                                     : dtypes::float32;
-    const Tensor values = read_text_array(cursor, '\n', parsed).values;
+    const View values = read_text_array(cursor, '\n', parsed).values;
     if (values.count() != count)
       cursor.fail("a storage should have ", count, " numbers but has ", values.count());
     return cast(values, dtype);
@@ -72,9 +75,11 @@ class Stream {
   }
 
   Cursor cursor;
+  /// Whether the bytes after the first 4-byte long could not be the upper half of an 8-byte one.
+  std::optional<bool> first_long_is_narrow;
 
  private:
-  static Tensor cast(const Tensor& values, DType dtype) {
+  static View cast(const View& values, DType dtype) {
     return values.dtype() == dtype ? values : values.then({Step::Kind::cast, values.dtype(), dtype});
   }
 
@@ -118,8 +123,10 @@ class Parser {
       if (!is_root) --open_.back().values_left;
       Value value = read_value();
       (is_root ? file_.roots : file_.nodes[parent].values).push_back(std::move(value));
-      objects_.check(++value_count_, in_.cursor.storage()->label());
+      objects_.check(++value_count_, in_.cursor.source()->label());
     }
+    if (in_.first_long_is_narrow == false && !fits_narrow_longs())
+      in_.cursor.fail("its longs do not have 4 bytes");
     return std::move(file_);
   }
 
@@ -129,6 +136,20 @@ class Parser {
     std::int64_t values_left;
     Shape layout = {};  // a tensor's sizes, strides and offset, until its storage has been read
   };
+
+  /// A damaged file with 8-byte longs can parse with 4-byte ones, since their upper halves pass for sizes of
+  /// 0 and for nil. That never gives a tensor with values, and it shifts whatever follows.
+  bool fits_narrow_longs() const {
+    bool has_arrays = false;
+    bool has_nil_key = false;
+    for (const Node& node : file_.nodes) {
+      if (node.kind == Node::Kind::tensor && node.tensor && node.tensor->count() > 0) return true;
+      has_arrays = has_arrays || node.tensor;
+      for (std::size_t i = 0; node.kind == Node::Kind::table && i < node.values.size(); i += 2)
+        has_nil_key = has_nil_key || std::holds_alternative<std::monostate>(node.values[i]);
+    }
+    return file_.roots.size() == 1 && !has_arrays && !has_nil_key;
+  }
 
   Value read_value() {
     const std::int64_t tag = in_.int32();
@@ -228,7 +249,7 @@ class Parser {
     open_.pop_back();
   }
 
-  Tensor make_tensor(const Node& node, const Shape& layout) const {
+  View make_tensor(const Node& node, const Shape& layout) const {
     const DType dtype = element_type(node.class_name, "Tensor");
     const std::ptrdiff_t rank = std::ssize(layout) / 2;
     const Shape shape(layout.begin(), layout.begin() + rank);
@@ -240,12 +261,12 @@ class Parser {
         storage->tensor->dtype() != dtype) {
       in_.cursor.fail("a ", node.class_name, " of shape ", describe(shape), " has no storage of its type");
     }
-    const Tensor& elements = *storage->tensor;
+    const View& elements = *storage->tensor;
     const DType stored = elements.stored_dtype();
     Shape strides(layout.begin() + rank, layout.end() - 1);
     for (std::int64_t& stride : strides) stride = checked_mul(stride, stored->size);
-    const Tensor view(elements.storage(), stored, shape, strides,
-                      checked_mul(checked_add(layout.back(), -1), stored->size));
+    const View view(elements.source(), stored, shape, strides,
+                    checked_mul(checked_add(layout.back(), -1), stored->size));
     return elements.steps().empty() ? view : view.then(elements.steps()[0]);
   }
 
@@ -259,14 +280,14 @@ class Parser {
 
 }  // namespace
 
-File read(const StoragePtr& storage) {
-  if (Cursor(storage).peek() >= '0') return Parser(Stream(storage, true, 8)).parse();
+File read(const SpanPtr& file) {
+  if (Cursor(file).peek() >= '0') return Parser(Stream(file, true, 8)).parse();
   try {
-    return Parser(Stream(storage, false, 8)).parse();
+    return Parser(Stream(file, false, 8)).parse();
   } catch (const Error& with_wide_longs) {
     if (with_wide_longs.kind() != Error::Kind::input) throw;
     try {
-      return Parser(Stream(storage, false, 4)).parse();
+      return Parser(Stream(file, false, 4)).parse();
     } catch (const Error&) {
       throw Error(with_wide_longs);
     }

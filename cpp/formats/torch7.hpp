@@ -3,7 +3,7 @@
 #include <variant>
 
 #include "io/cursor.hpp"
-#include "tensor/tensor.hpp"
+#include "tensor/view.hpp"
 
 namespace tf::torch7 {
 
@@ -23,7 +23,7 @@ struct Node {
   /// A table's keys and values in turn; an object's body; a function's bytecode and upvalues.
   std::vector<Value> values = {};
   /// The elements of a storage, or of a tensor that has dimensions.
-  std::optional<Tensor> tensor = {};
+  std::optional<View> tensor = {};
 };
 
 struct File {
@@ -32,6 +32,6 @@ struct File {
 };
 
 /// Reads a binary or ASCII file, with longs of whichever width makes it end cleanly. Runs nothing.
-File read(const StoragePtr& storage);
+File read(const SpanPtr& file);
 
 }  // namespace tf::torch7

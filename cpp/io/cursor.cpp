@@ -1,8 +1,8 @@
 #include "io/cursor.hpp"
 
 #include <algorithm>
-#include <charconv>
 
+#include "base/integer.hpp"
 #include "base/parallel.hpp"
 
 namespace tf {
@@ -13,11 +13,11 @@ constexpr std::size_t kLongestWord = 4 * KiB;
 
 }  // namespace
 
-Cursor::Cursor(StoragePtr storage, std::uint64_t offset) : storage_(std::move(storage)) { seek(offset); }
+Cursor::Cursor(SpanPtr source, std::uint64_t offset) : source_(std::move(source)) { seek(offset); }
 
 void Cursor::seek(std::uint64_t offset) {
-  if (offset > storage_->size()) {
-    fail("offset ", offset, " lies past the end of the data (", storage_->size(),
+  if (offset > source_->size()) {
+    fail("offset ", offset, " lies past the end of the data (", source_->size(),
          " bytes); the file may be cut off");
   }
   offset_ = offset;
@@ -34,10 +34,10 @@ void Cursor::skip(std::uint64_t count) {
 }
 
 void Cursor::refill(std::size_t count) {
-  if (offset_ >= window_start_ && window_start_ + window_.size() == storage_->size()) return;
+  if (offset_ >= window_start_ && window_start_ + window_.size() == source_->size()) return;
   poll_interrupt();
   std::string window(std::min<std::uint64_t>(std::max(count, kReadAhead), remaining()), '\0');
-  storage_->read(offset_, std::as_writable_bytes(std::span(window)));
+  source_->read(offset_, std::as_writable_bytes(std::span(window)));
   window_ = std::move(window);
   window_start_ = offset_;
 }
@@ -57,9 +57,9 @@ std::string_view Cursor::take(std::uint64_t count) {
   return taken;
 }
 
-StoragePtr Cursor::span(std::uint64_t count) {
+SpanPtr Cursor::span(std::uint64_t count) {
   skip(count);
-  return slice(storage_, offset_ - count, count);
+  return slice(source_, offset_ - count, count);
 }
 
 std::uint64_t Cursor::require(std::int64_t count, std::size_t item_size) const {
@@ -107,20 +107,17 @@ std::int64_t Cursor::decimal(std::string_view also) {
   if (at_end()) fail("an integer is due but the data ends; the file may be cut off");
   const std::uint64_t start = offset_;
   const std::string text = word(also);
-  const char* end = text.data() + text.size();
-  std::int64_t value = 0;
-  const auto parsed = std::from_chars(text.data() + (text.starts_with('+') ? 1 : 0), end, value);
-  if (parsed.ec != std::errc() || parsed.ptr != end) {
+  const auto value = parse_integer<std::int64_t>(text);
+  if (!value) {
     offset_ = start;
     fail("expected an integer but found ", quote(text.empty() ? lookahead(1) : text));
   }
-  return value;
+  return *value;
 }
 
 std::string Cursor::place() const {
-  if (text_)
-    return join(storage_->label(), ", ", describe_line(*storage_, offset_), " (offset ", offset_, ")");
-  return join(storage_->label(), ", offset ", offset_);
+  if (text_) return join(source_->label(), ", ", describe_line(*source_, offset_), " (offset ", offset_, ")");
+  return join(source_->label(), ", offset ", offset_);
 }
 
 std::string quote(std::string_view text) {

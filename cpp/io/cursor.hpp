@@ -4,7 +4,7 @@
 #include <string>
 
 #include "base/limits.hpp"
-#include "io/storage.hpp"
+#include "io/span.hpp"
 
 namespace tf {
 
@@ -13,11 +13,11 @@ class Cursor {
  public:
   static constexpr int kEnd = -1;
 
-  explicit Cursor(StoragePtr storage, std::uint64_t offset = 0);
+  explicit Cursor(SpanPtr source, std::uint64_t offset = 0);
 
-  const StoragePtr& storage() const { return storage_; }
+  const SpanPtr& source() const { return source_; }
   std::uint64_t offset() const { return offset_; }
-  std::uint64_t remaining() const { return storage_->size() - offset_; }
+  std::uint64_t remaining() const { return source_->size() - offset_; }
   bool at_end() const { return remaining() == 0; }
   void seek(std::uint64_t offset);
   void skip(std::uint64_t count);
@@ -37,10 +37,13 @@ class Cursor {
   std::string_view take(std::uint64_t count);
   template <class T>
   T read() {
+    // Parsers spend most of their time here, so what is in the window already is taken without a call.
+    if (offset_ >= window_start_ && offset_ - window_start_ + sizeof(T) <= window_.size())
+      return load<T>(&window_[std::exchange(offset_, offset_ + sizeof(T)) - window_start_]);
     return load<T>(take(sizeof(T)).data());
   }
-  /// The next `count` bytes as a storage, unread.
-  StoragePtr span(std::uint64_t count);
+  /// The next `count` bytes as a span, unread.
+  SpanPtr span(std::uint64_t count);
   /// The size of `count` items, after checking that so many are left.
   std::uint64_t require(std::int64_t count, std::size_t item_size) const;
 
@@ -66,7 +69,7 @@ class Cursor {
   void refill(std::size_t count);
   void need(std::uint64_t count) const;
 
-  StoragePtr storage_;
+  SpanPtr source_;
   std::uint64_t offset_ = 0;
   std::string window_;
   std::uint64_t window_start_ = 0;

@@ -1,9 +1,9 @@
 #include "io/escaped.hpp"
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/buffer.hpp"
+#include "base/integer.hpp"
 #include "base/parallel.hpp"
 
 namespace tf {
@@ -25,10 +25,8 @@ struct Decoded {
 
 Decoded hex_escape(std::string_view text, std::size_t digits) {
   if (text.size() < 2 + digits) return {};
-  unsigned value = 0;
-  const char* end = text.data() + 2 + digits;
-  const auto parsed = std::from_chars(text.data() + 2, end, value, 16);
-  return parsed.ptr == end && value < 256 ? Decoded{value, 2 + digits} : Decoded{};
+  const auto value = parse_integer<std::uint8_t>(text.substr(2, digits), 16);
+  return value ? Decoded{*value, 2 + digits} : Decoded{};
 }
 
 Decoded next_in_repr(std::string_view text) {
@@ -81,7 +79,7 @@ bool decode_utf8(std::string_view text, std::size_t stop, std::byte* out, Positi
 
 /// Decodes the block that starts at `offset` into `out`, which has room for kEncodedBlock + kLongestEscape
 /// bytes.
-Position decode_block(const Storage& encoded, Escaping escaping, std::uint64_t offset, std::byte* out) {
+Position decode_block(const Span& encoded, Escaping escaping, std::uint64_t offset, std::byte* out) {
   const std::uint64_t left = encoded.size() - offset;
   const std::size_t stop = std::min<std::uint64_t>(kEncodedBlock, left);
   const auto decode = escaping == Escaping::utf8          ? decode_utf8
@@ -96,10 +94,10 @@ Position decode_block(const Storage& encoded, Escaping escaping, std::uint64_t o
   return used;
 }
 
-class EscapedStorage final : public Storage {
+class EscapedSpan final : public Span {
  public:
-  EscapedStorage(StoragePtr encoded, Escaping escaping, std::vector<Position> blocks)
-      : Storage(encoded->label(), blocks.back().decoded),
+  EscapedSpan(SpanPtr encoded, Escaping escaping, std::vector<Position> blocks)
+      : Span(encoded->label(), blocks.back().decoded),
         encoded_(std::move(encoded)),
         escaping_(escaping),
         blocks_(std::move(blocks)) {}
@@ -115,19 +113,17 @@ class EscapedStorage final : public Storage {
       out = out.subspan(count);
     }
   }
-  void find_checksums(std::vector<const CrcStorage*>& found) const override {
-    encoded_->find_checksums(found);
-  }
+  void find_checksums(std::vector<const CrcSpan*>& found) const override { encoded_->find_checksums(found); }
 
  private:
-  StoragePtr encoded_;
+  SpanPtr encoded_;
   Escaping escaping_;
   std::vector<Position> blocks_;
 };
 
 }  // namespace
 
-StoragePtr unescape(StoragePtr encoded, Escaping escaping) {
+SpanPtr unescape(SpanPtr encoded, Escaping escaping) {
   const Scratch discarded(kEncodedBlock + kLongestEscape);
   std::vector<Position> blocks(1);
   while (blocks.back().encoded < encoded->size()) {
@@ -136,7 +132,7 @@ StoragePtr unescape(StoragePtr encoded, Escaping escaping) {
     const Position used = decode_block(*encoded, escaping, start.encoded, discarded.data());
     blocks.push_back({start.encoded + used.encoded, start.decoded + used.decoded});
   }
-  return std::make_shared<EscapedStorage>(std::move(encoded), escaping, std::move(blocks));
+  return std::make_shared<EscapedSpan>(std::move(encoded), escaping, std::move(blocks));
 }
 
 }  // namespace tf

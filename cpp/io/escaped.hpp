@@ -1,6 +1,6 @@
 #pragma once
 
-#include "io/storage.hpp"
+#include "io/span.hpp"
 
 namespace tf {
 
@@ -12,6 +12,6 @@ enum class Escaping : std::uint8_t {
 };
 
 /// The bytes that `encoded` spells, decoded as they are read. Opening makes one pass to index them.
-StoragePtr unescape(StoragePtr encoded, Escaping escaping);
+SpanPtr unescape(SpanPtr encoded, Escaping escaping);
 
 }  // namespace tf

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <utility>
 
 namespace tf {
 namespace {
@@ -17,6 +18,7 @@ constexpr int kPrefault = 0;
 // SIGBUS is delivered to the thread that faulted, so the handler needs only that thread's windows.
 thread_local MappedWindow* innermost = nullptr;
 struct sigaction previous_action;
+std::atomic<bool> was_installed = false;
 
 }  // namespace
 
@@ -37,12 +39,15 @@ MappedWindow::~MappedWindow() {
 }
 
 void MappedWindow::install_handler() {
-  [[maybe_unused]] static const int installed = [] {
-    struct sigaction action = {};
-    action.sa_sigaction = on_bus_error;
-    action.sa_flags = SA_SIGINFO | SA_ONSTACK;
-    return sigaction(SIGBUS, &action, &previous_action);
-  }();
+  // Others replace the handler at any time, as faulthandler and PyTorch's DataLoader workers do.
+  struct sigaction ours = {};
+  ours.sa_sigaction = on_bus_error;
+  ours.sa_flags = SA_SIGINFO | SA_ONSTACK;
+  struct sigaction displaced = {};
+  if (sigaction(SIGBUS, &ours, &displaced) != 0 || displaced.sa_sigaction == on_bus_error) return;
+  // One that replaced ours may hand a fault back to it, so it gets one try.
+  if (was_installed.exchange(true)) displaced.sa_flags |= static_cast<int>(SA_RESETHAND);
+  previous_action = displaced;
 }
 
 void MappedWindow::on_bus_error(int signal, siginfo_t* info, void* /*context*/) {
@@ -54,7 +59,8 @@ void MappedWindow::on_bus_error(int signal, siginfo_t* info, void* /*context*/) 
     if (mmap(window->start_, window->length_, PROT_READ, kZeros, -1, 0) != MAP_FAILED) return;
   }
   // Not ours: let whoever was there before have it.
-  sigaction(SIGBUS, &previous_action, nullptr);
+  const struct sigaction next = std::exchange(previous_action, {});
+  sigaction(SIGBUS, &next, nullptr);
   (void)raise(signal);
 }
 

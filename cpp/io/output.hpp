@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <string>
 #include <utility>
 
@@ -22,9 +23,14 @@ class Output {
   void write(std::uint64_t offset, Bytes bytes) const;
 
  private:
+  void write_by_call(std::uint64_t offset, Bytes bytes) const;
+  bool write_by_mapping(std::uint64_t offset, Bytes block) const;
+
   int descriptor_;
   std::string label_;
   bool will_be_flushed_;
+  mutable std::atomic<std::uint64_t> mappable_size_ = 0;
+  mutable std::atomic<int> calls_in_progress_ = 0;
 };
 
 /// Swaps two directory entries in one step. False where the system cannot.

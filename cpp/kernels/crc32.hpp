@@ -4,27 +4,33 @@
 
 namespace tf {
 
-/// What `bytes` contribute to the CRC-32 of a message in which `following` more bytes come after them.
-/// The shares of all parts, combined with XOR in any order, are the CRC-32 of the whole.
-std::uint32_t crc32_share(Bytes bytes, std::uint64_t following);
+/// The polynomials of zip's CRC-32 and of TensorFlow's CRC-32C, with the coefficient of x^0 in the top bit.
+enum class Polynomial : std::uint32_t { crc32 = 0xEDB88320, crc32c = 0x82F63B78 };
 
-/// Polynomials over GF(2) modulo the CRC-32 polynomial, with the coefficient of x^0 in the top bit.
+/// What `bytes` contribute to the CRC of a message in which `following` more bytes come after them.
+/// The shares of all parts, combined with XOR in any order, are the CRC of the whole.
+std::uint32_t crc32_share(Bytes bytes, std::uint64_t following, Polynomial polynomial = Polynomial::crc32);
+
+/// Polynomials over GF(2), modulo `modulus` and in the same bit order.
 namespace gf2 {
 
 inline constexpr std::uint32_t kOne = 0x80000000;
 
-constexpr std::uint32_t times_x(std::uint32_t value) { return (value >> 1) ^ ((value & 1) * 0xEDB88320); }
+constexpr std::uint32_t times_x(std::uint32_t value, Polynomial modulus) {
+  return (value >> 1) ^ ((value & 1) * static_cast<std::uint32_t>(modulus));
+}
 
-constexpr std::uint32_t multiply(std::uint32_t a, std::uint32_t b) {
+constexpr std::uint32_t multiply(std::uint32_t a, std::uint32_t b, Polynomial modulus) {
   std::uint32_t product = 0;
-  for (; a != 0; a <<= 1, b = times_x(b)) product ^= (a >> 31) * b;
+  for (; a != 0; a <<= 1, b = times_x(b, modulus)) product ^= (a >> 31) * b;
   return product;
 }
 
-constexpr std::uint32_t x_to_the(std::uint64_t power) {
+constexpr std::uint32_t x_to_the(std::uint64_t power, Polynomial modulus) {
   std::uint32_t result = kOne;
-  for (std::uint32_t square = times_x(kOne); power != 0; power >>= 1, square = multiply(square, square)) {
-    if ((power & 1) != 0) result = multiply(result, square);
+  for (std::uint32_t square = kOne >> 1; power != 0;
+       power >>= 1, square = multiply(square, square, modulus)) {
+    if ((power & 1) != 0) result = multiply(result, square, modulus);
   }
   return result;
 }
@@ -32,7 +38,8 @@ constexpr std::uint32_t x_to_the(std::uint64_t power) {
 }  // namespace gf2
 
 namespace portable {
-std::uint32_t crc32(std::uint32_t state, Bytes bytes);
+template <Polynomial Modulus>
+std::uint32_t crc(std::uint32_t state, Bytes bytes);
 }
 
 }  // namespace tf

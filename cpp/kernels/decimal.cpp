@@ -4,6 +4,9 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <memory>
+
+#include "base/integer.hpp"
 
 namespace tf {
 namespace {
@@ -19,20 +22,27 @@ bool is_below_one(std::string_view word) {
   return exponent ? *exponent < leading - point : word[mark + 1] == '-';
 }
 
-}  // namespace
-
 template <class T>
-std::optional<T> parse_number(std::string_view word) {
+std::optional<T> parse_real(std::string_view word) {
   if (word.starts_with('+') && !word.starts_with("+-")) word.remove_prefix(1);
-  const char* begin = word.data();
+  const char* begin = std::to_address(word.begin());
   const char* end = begin + word.size();
   T value = 0;
   const auto [stop, error] = std::from_chars(begin, end, value);
   if (stop != end) return std::nullopt;
-  if constexpr (std::is_floating_point_v<T>) {
-    if (error == std::errc::result_out_of_range && is_below_one(word)) return word[0] == '-' ? -T{0} : T{0};
-  }
+  if (error == std::errc::result_out_of_range && is_below_one(word)) return word[0] == '-' ? -T{0} : T{0};
   return error == std::errc() ? std::optional(value) : std::nullopt;
+}
+
+}  // namespace
+
+template <class T>
+std::optional<T> parse_number(std::string_view word) {
+  if constexpr (std::is_integral_v<T>) {
+    return parse_integer<T>(word);
+  } else {
+    return parse_real<T>(word);
+  }
 }
 
 template <class T>

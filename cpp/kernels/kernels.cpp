@@ -11,12 +11,11 @@ namespace {
 
 const Kernels& choose_kernels() {
   const std::string wanted = environment("TENSORFERRY_SIMD");
-  const Kernels* avx2 = avx2_kernels();
-  if (wanted.empty()) return avx2 != nullptr ? *avx2 : portable_kernels();
-  if (wanted == "portable") return portable_kernels();
-  if (wanted != "avx2") fail_usage("TENSORFERRY_SIMD must be 'portable' or 'avx2', not '", wanted, "'");
-  if (avx2 == nullptr) fail_usage("TENSORFERRY_SIMD=avx2, but this CPU or build has no AVX2");
-  return *avx2;
+  for (const Kernels* set : supported_kernels()) {
+    if (wanted.empty() || wanted == set->name) return *set;
+  }
+  fail_usage("TENSORFERRY_SIMD must be 'portable', or 'avx2' or 'avx512' on a CPU that has it, not '", wanted,
+             "'");
 }
 
 }  // namespace
@@ -31,12 +30,19 @@ const Kernels& portable_kernels() {
       .bfloat_to_float = portable::cast<BFloat16, Float32>,
       .float_to_double = portable::cast<Float32, Float64>,
       .double_to_float = portable::cast<Float64, Float32>,
-      .crc32 = portable::crc32,
+      .crc32 = portable::crc<Polynomial::crc32>,
+      .crc32c = portable::crc<Polynomial::crc32c>,
       .scan = portable::scan,
       .parse = portable::parse<float>,
       .print = portable::print<float>,
   };
   return kPortable;
+}
+
+std::vector<const Kernels*> supported_kernels() {
+  std::vector sets = {avx512_kernels(), avx2_kernels(), &portable_kernels()};
+  std::erase(sets, nullptr);
+  return sets;
 }
 
 const Kernels& kernels() {

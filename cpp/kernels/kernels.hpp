@@ -54,8 +54,9 @@ struct Kernels {
   std::string_view name;
   void (*transpose)(const Transposition&);
   Cast float_to_half, float_to_bfloat, half_to_float, bfloat_to_float, float_to_double, double_to_float;
-  /// Advances a CRC-32 register; neither end is inverted.
+  /// Advance a CRC-32 or CRC-32C register; neither end is inverted.
   std::uint32_t (*crc32)(std::uint32_t state, Bytes);
+  std::uint32_t (*crc32c)(std::uint32_t state, Bytes);
   /// Counts words up to `terminator`, and returns its position or the size of the text.
   std::size_t (*scan)(std::string_view text, char terminator, TextScan&);
   /// Parses `count` words as correctly rounded float32, and stops early at one that is no number.
@@ -67,6 +68,10 @@ struct Kernels {
 const Kernels& portable_kernels();
 /// Null on a build or a CPU without AVX2.
 const Kernels* avx2_kernels();
+/// Null on a build or a CPU without AVX-512 VBMI2.
+const Kernels* avx512_kernels();
+/// All that this CPU runs, the best first and the portable ones last.
+std::vector<const Kernels*> supported_kernels();
 /// The best that this CPU runs, or the ones that TENSORFERRY_SIMD names.
 const Kernels& kernels();
 

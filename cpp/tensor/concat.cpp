@@ -2,25 +2,28 @@
 
 #include "base/buffer.hpp"
 #include "kernels/strided_copy.hpp"
-#include "tensor/element_storage.hpp"
+#include "tensor/element_span.hpp"
 #include "tensor/read.hpp"
 
 namespace tf {
 namespace {
 
 /// Tensors side by side: row r of the result is row r of each part in turn.
-class ConcatStorage final : public ElementStorage {
+class ConcatSpan final : public ElementSpan {
  public:
-  ConcatStorage(std::vector<Tensor> parts, std::int64_t rows, std::int64_t count)
-      : ElementStorage(parts[0].storage()->label(), count, parts[0].dtype()->size),
+  ConcatSpan(std::vector<View> parts, std::int64_t rows, std::int64_t count)
+      : ElementSpan(parts[0].source()->label(), count, parts[0].dtype()->size),
         parts_(std::move(parts)),
         item_size_(parts_[0].dtype()->size) {
-    for (const Tensor& part : parts_)
+    for (const View& part : parts_)
       starts_.push_back(starts_.back() + part.count() / std::max<std::int64_t>(rows, 1));
   }
 
-  void find_checksums(std::vector<const CrcStorage*>& found) const override {
-    for (const Tensor& part : parts_) part.storage()->find_checksums(found);
+  void find_checksums(std::vector<const CrcSpan*>& found) const override {
+    for (const View& part : parts_) part.source()->find_checksums(found);
+  }
+  void will_read(std::uint64_t /*offset*/, std::uint64_t amount) const override {
+    if (amount == size()) std::ranges::for_each(parts_, &View::will_read);
   }
 
  private:
@@ -58,21 +61,21 @@ class ConcatStorage final : public ElementStorage {
     return rows * starts_.back();
   }
 
-  std::vector<Tensor> parts_;
+  std::vector<View> parts_;
   std::int64_t item_size_;
   Shape starts_ = {0};
 };
 
 }  // namespace
 
-Tensor concat(const std::vector<Tensor>& parts, std::size_t axis) {
+View concat(const std::vector<View>& parts, std::size_t axis) {
   if (parts.empty()) fail_input("there is nothing to concatenate");
-  const Tensor& first = parts[0];
+  const View& first = parts[0];
   if (axis >= first.rank()) fail_input("shape ", describe(first.shape()), " has no axis ", axis);
   if (parts.size() == 1) return first;
   Shape shape = first.shape();
   shape[axis] = 0;
-  for (const Tensor& part : parts) {
+  for (const View& part : parts) {
     Shape expected = first.shape();
     if (part.rank() == first.rank()) expected[axis] = part.shape()[axis];
     if (part.shape() != expected || part.dtype() != first.dtype()) {
@@ -82,13 +85,13 @@ Tensor concat(const std::vector<Tensor>& parts, std::size_t axis) {
     shape[axis] = checked_add(shape[axis], expected[axis]);
   }
   const std::int64_t rows = element_count({shape.begin(), shape.begin() + static_cast<std::ptrdiff_t>(axis)});
-  return {std::make_shared<ConcatStorage>(parts, rows, element_count(shape)), first.dtype(), shape};
+  return {std::make_shared<ConcatSpan>(parts, rows, element_count(shape)), first.dtype(), shape};
 }
 
-StoragePtr as_storage(const Tensor& tensor) {
+SpanPtr as_span(const View& tensor) {
   if (tensor.steps().empty() && tensor.is_contiguous())
-    return slice(tensor.storage(), tensor.offset(), tensor.size());
-  return std::make_shared<ConcatStorage>(std::vector{tensor}, 1, tensor.count());
+    return slice(tensor.source(), tensor.offset(), tensor.size());
+  return std::make_shared<ConcatSpan>(std::vector{tensor}, 1, tensor.count());
 }
 
 }  // namespace tf

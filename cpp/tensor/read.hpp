@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tensor/tensor.hpp"
+#include "tensor/view.hpp"
 
 namespace tf {
 
@@ -8,13 +8,13 @@ namespace tf {
 // pieces of a few MiB: the engine cuts larger tensors up first.
 
 /// Writes the values to `to` in C order.
-void read_values(const Tensor& tensor, std::byte* to);
+void read_values(const View& tensor, std::byte* to);
 /// The same for elements [first, first + count) of the C order.
-void read_range(const Tensor& tensor, std::int64_t first, std::int64_t count, std::byte* to);
+void read_range(const View& tensor, std::int64_t first, std::int64_t count, std::byte* to);
 /// Shows the values in C order, without a copy if they are stored that way.
-void visit_values(const Tensor& tensor, const Visitor& visitor);
+void visit_values(const View& tensor, const Visitor& visitor);
 
 /// The axes from the largest stride to the smallest.
-Shape storage_order(const Tensor& tensor);
+Shape storage_order(const View& tensor);
 
 }  // namespace tf

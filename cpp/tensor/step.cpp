@@ -22,11 +22,23 @@ CastLoss cast_from_float(DType target, const std::byte* from, std::byte* to, std
   return (target == dtypes::float16 ? fast.float_to_half : fast.float_to_bfloat)(from, to, count);
 }
 
-// Straight from float64, because going by way of float32 would round twice.
+/// Going by way of float32 would round twice. So each value is first cut to 13 bits, which float32 holds
+/// exactly, and the last of them is set if any that were cut off are: all that the one rounding needs to
+/// know.
+CastLoss cast_double_to_16_bits(DType target, const std::byte* from, std::byte* to, std::size_t count) {
+  constexpr std::uint64_t kCutOff = (std::uint64_t{1} << 40) - 1;
+  BatchBuffer cut, floats;
+  for (std::size_t at = 0; at < 8 * count; at += 8) {
+    const auto bits = load<std::uint64_t>(from + at);
+    store(&cut[at], (bits | ((bits & kCutOff) + kCutOff)) & ~kCutOff);
+  }
+  CastLoss loss = kernels().double_to_float(cut.data(), floats.data(), count);
+  return loss += cast_from_float(target, floats.data(), to, count);
+}
+
 CastLoss cast_from_double(DType target, const std::byte* from, std::byte* to, std::size_t count) {
   if (target == dtypes::float32) return kernels().double_to_float(from, to, count);
-  if (target == dtypes::float16) return portable::cast<Float64, Float16>(from, to, count);
-  if (target == dtypes::bfloat16) return portable::cast<Float64, BFloat16>(from, to, count);
+  if (target != dtypes::float64) return cast_double_to_16_bits(target, from, to, count);
   std::copy_n(from, 8 * count, to);
   return {};
 }

@@ -6,7 +6,7 @@
 #include "base/buffer.hpp"
 #include "base/parallel.hpp"
 #include "kernels/decimal.hpp"
-#include "tensor/element_storage.hpp"
+#include "tensor/element_span.hpp"
 
 namespace tf {
 namespace {
@@ -17,11 +17,11 @@ constexpr std::size_t kLongestNumber = 2 * KiB;
 
 /// A text from some offset on. JSON escapes are blanked out in place, so offsets stay true.
 struct Text {
-  StoragePtr storage;
+  SpanPtr span;
   std::uint64_t start;
   bool json_string;
 
-  std::uint64_t size() const { return storage->size() - start; }
+  std::uint64_t size() const { return span->size() - start; }
 
   /// Shows [offset, offset + size), and tells whether it begins in the middle of a word.
   void visit(std::uint64_t offset, std::size_t size,
@@ -31,9 +31,9 @@ struct Text {
       const std::string_view text = as_text(bytes);
       visitor(text.substr(lead), lead > 0 && !is_separator(text[lead - 1]));
     };
-    if (!json_string) return storage->visit(start + offset - lead, size + lead, show);
+    if (!json_string) return span->visit(start + offset - lead, size + lead, show);
     const Scratch copy(size + lead);
-    storage->read(start + offset - lead, copy.bytes());
+    span->read(start + offset - lead, copy.bytes());
     char* end = copy.chars() + size + lead;
     for (char* at = std::find(copy.chars(), end, '\\'); at != end; at = std::find(at, end, '\\')) {
       *at++ = ' ';
@@ -125,11 +125,11 @@ struct TextIndex {
   }
 };
 
-class TextStorage final : public ElementStorage {
+class TextSpan final : public ElementSpan {
  public:
-  TextStorage(Text text, TextIndex index, DType dtype)
-      : ElementStorage(text.storage->label(), static_cast<std::int64_t>(index.words_before_block.back()),
-                       dtype->size),
+  TextSpan(Text text, TextIndex index, DType dtype)
+      : ElementSpan(text.span->label(), static_cast<std::int64_t>(index.words_before_block.back()),
+                    dtype->size),
         text_(std::move(text)),
         index_(std::move(index)),
         dtype_(dtype),
@@ -137,7 +137,7 @@ class TextStorage final : public ElementStorage {
                : dtype == dtypes::float64 ? portable::parse<double>
                                           : portable::parse<std::int64_t>) {}
 
-  StoragePtr with_dtype(DType dtype) const { return std::make_shared<TextStorage>(text_, index_, dtype); }
+  SpanPtr with_dtype(DType dtype) const { return std::make_shared<TextSpan>(text_, index_, dtype); }
 
  private:
   void compute(std::int64_t first, std::int64_t count, std::byte* to) const override {
@@ -165,7 +165,7 @@ class TextStorage final : public ElementStorage {
       if (parsed.count == count && !cut_short) return;
       std::string_view word = text.substr(start + parsed.length);
       word = word.substr(0, std::ranges::find_if(word, is_separator) - word.begin());
-      Cursor place(text_.storage, text_.start + begin + start + parsed.length);
+      Cursor place(text_.span, text_.start + begin + start + parsed.length);
       place.set_text(true);
       if (cut_short) place.fail("a number is longer than ", kLongestNumber, " characters");
       place.fail(quote(word), " is not a number that ", dtype_->name, " can hold");
@@ -202,7 +202,7 @@ class TextStorage final : public ElementStorage {
 }  // namespace
 
 TextArray read_text_array(Cursor& cursor, char terminator, DType dtype, bool json_string) {
-  const Text text = {cursor.storage(), cursor.offset(), json_string};
+  const Text text = {cursor.source(), cursor.offset(), json_string};
   TextIndex index;
   // Most arrays are short: look at one block, then a few, before starting any threads.
   for (int round = 0; !index.terminated; ++round) {
@@ -220,15 +220,15 @@ TextArray read_text_array(Cursor& cursor, char terminator, DType dtype, bool jso
   const std::uint64_t count = index.words_before_block.back();
   index.rows.end_at(count);
   const Rows rows = index.rows;
-  return {.values = {std::make_shared<TextStorage>(text, std::move(index), dtype),
+  return {.values = {std::make_shared<TextSpan>(text, std::move(index), dtype),
                      dtype,
                      {static_cast<std::int64_t>(count)}},
           .rows = static_cast<std::int64_t>(rows.count),
           .ragged = rows.ragged};
 }
 
-Tensor reparse_as_doubles(const Tensor& tensor) {
-  const auto* text = dynamic_cast<const TextStorage*>(tensor.storage().get());
+View reparse_as_doubles(const View& tensor) {
+  const auto* text = dynamic_cast<const TextSpan*>(tensor.source().get());
   if (text == nullptr || tensor.dtype() != dtypes::float32 || !tensor.steps().empty()) return tensor;
   Shape strides = tensor.strides();
   for (std::int64_t& stride : strides) stride *= 2;

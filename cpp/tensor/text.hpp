@@ -1,13 +1,13 @@
 #pragma once
 
 #include "io/cursor.hpp"
-#include "tensor/tensor.hpp"
+#include "tensor/view.hpp"
 
 namespace tf {
 
 /// A run of decimal numbers in a text, counted but not yet parsed.
 struct TextArray {
-  Tensor values;      // one-dimensional
+  View values;        // one-dimensional
   std::int64_t rows;  // non-empty ones
   bool ragged;        // the rows differ in length
 };
@@ -18,6 +18,6 @@ TextArray read_text_array(Cursor& cursor, char terminator, DType dtype, bool jso
 
 /// Text does not say how precise it is. A plain view of float32 text is read as float64; any other is
 /// unchanged.
-Tensor reparse_as_doubles(const Tensor& tensor);
+View reparse_as_doubles(const View& tensor);
 
 }  // namespace tf

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import re
+import struct
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -10,6 +13,9 @@ class Error(Exception):
     """The base of every error that tensorferry raises on purpose."""
 
     exit_status = 3
+
+    def __str__(self) -> str:
+        return hide_passwords(super().__str__())
 
 
 class UsageError(Error):
@@ -38,7 +44,14 @@ class TargetExistsError(ResourceError):
         self.targets = targets
 
     def __str__(self) -> str:
-        return f"{self.targets[0]} exists; pass --force to replace it"
+        return hide_passwords(f"{self.targets[0]} exists; pass --force to replace it")
+
+
+def hide_passwords(text: str) -> str:
+    """The text with *** for the password of each URL in it."""
+    if "://" not in text:
+        return text
+    return re.sub(r'(://[^/:\s"]{0,99}):(?!\d+/)[^\s"]{1,999}?@(?![^/\s"]{0,99}@)', r"\1:***@", text)
 
 
 @contextmanager
@@ -56,9 +69,32 @@ def about(subject: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if subject in str(error):
+        if hide_passwords(subject) in str(error):
             raise
         raise type(error)(f"{subject}: {error}") from error.__cause__
+
+
+@contextmanager
+def malformed_structure() -> Iterator[None]:
+    """A last resort around readers: a file can put any value where its format expects a certain one.
+
+    TENSORFERRY_TRACEBACK=1 lets the original error through, so that it can be given a real message.
+    """
+    try:
+        yield
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+        struct.error,
+    ) as error:
+        if os.environ.get("TENSORFERRY_TRACEBACK") == "1":
+            raise
+        detail = f"{type(error).__name__}: {str(error).splitlines()[0][:200] if str(error) else ''}"
+        raise InputError(f"its structure is damaged or not what its format requires ({detail})") from error
 
 
 def check_choice(option: str, value: object, choices: Collection[object], *, optional: bool = False) -> None:
@@ -80,7 +116,7 @@ def problem_list(heading: str, problems: Sequence[str], most: int = 50) -> Input
 
 
 def near_miss(name: str, candidates: Iterable[str]) -> str:
-    """ " (did you mean 'x'?)" if a candidate is close to `name`, or else nothing."""
+    """A hint for a message that names the candidate closest to `name`, or "" if none is close."""
     import difflib
 
     matches = difflib.get_close_matches(name, list(candidates), n=1, cutoff=0.7)

@@ -3,7 +3,7 @@ add_executable(cuda_on_host cuda_on_host.cpp ${PROJECT_SOURCE_DIR}/cpp/cuda/pipe
 add_executable(all_floats all_floats.cpp)
 set(programs cuda_on_host all_floats)
 
-foreach(parser IN ITEMS kaldi pickle torch7 paddle zip text escaped)
+foreach(parser IN ITEMS kaldi kaldi_table pickle torch7 paddle zip safetensors text escaped protobuf msgpack gguf codes tensorflow)
   add_executable(fuzz_${parser} fuzz_entry.cpp)
   target_compile_definitions(fuzz_${parser} PRIVATE PARSER=${parser})
   target_link_libraries(fuzz_${parser} PRIVATE fuzz_targets)

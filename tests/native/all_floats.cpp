@@ -1,6 +1,7 @@
-// Prints and parses every float32 bit pattern, with the SIMD kernels and with the reference, and casts it.
-// An argument n takes only every n-th block of patterns.
+// Prints and parses every float32 bit pattern, with each set of SIMD kernels and with the reference, and
+// casts it. An argument n takes only every n-th block of patterns.
 
+#include <algorithm>
 #include <atomic>
 #include <iostream>
 #include <numeric>
@@ -24,8 +25,7 @@ bool same_cast(Kernels::Cast fast, Kernels::Cast reference, const std::byte* val
          loss.zeroed == expected_loss.zeroed;
 }
 
-bool check_block(std::uint32_t first) {
-  const Kernels& fast = kernels();
+bool check_block(const Kernels& fast, std::uint32_t first) {
   const Kernels& reference = portable_kernels();
   std::vector<std::uint32_t> patterns(kBlock), parsed(kBlock);
   std::iota(patterns.begin(), patterns.end(), first);
@@ -46,20 +46,26 @@ bool check_block(std::uint32_t first) {
          same_cast(fast.float_to_double, reference.float_to_double, values, 8);
 }
 
-}  // namespace
-
-int main(int count, char** arguments) try {
-  const std::size_t step = count > 1 ? std::stoul(arguments[1]) : 1;
+bool check_all(const Kernels& fast, std::size_t step) {
   const std::size_t blocks = (std::size_t{1} << 32) / kBlock / step;
   std::atomic<int> failures = 0;
   parallel_for(blocks, [&](std::size_t block) {
     const auto first = static_cast<std::uint32_t>(block * step * kBlock);
-    if (!check_block(first) && failures++ < 20)
+    if (!check_block(fast, first) && failures++ < 20)
       std::cerr << join("mismatch in the block at 0x", std::hex, first, '\n');
   });
-  std::cout << blocks * kBlock << " patterns with the " << kernels().name << " kernels, " << failures
+  std::cout << blocks * kBlock << " patterns with the " << fast.name << " kernels, " << failures
             << " bad blocks\n";
-  return failures == 0 ? 0 : 1;
+  return failures == 0;
+}
+
+}  // namespace
+
+int main(int count, char** arguments) try {
+  const std::size_t step = count > 1 ? std::stoul(arguments[1]) : 1;
+  std::vector<const Kernels*> sets = supported_kernels();
+  if (sets.size() > 1) sets.pop_back();  // The reference runs beside each of the others.
+  return std::ranges::all_of(sets, [&](const Kernels* fast) { return check_all(*fast, step); }) ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 2;

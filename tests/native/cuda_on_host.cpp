@@ -15,6 +15,7 @@
 namespace tf::cuda {
 namespace {
 
+constexpr int kTestedDevice = 1;
 using Queue = std::vector<std::function<void()>>;
 
 template <class Operation>
@@ -34,11 +35,21 @@ void run_kernel(const Permutation& job, const void* from, void* to, Loss& loss) 
   }
 }
 
+void check_device(int device) {
+  if (device != kTestedDevice) fail_usage("GPU ", device, " was touched, although it was not asked for");
+}
+
 }  // namespace
 
-int device_count() { return 1; }
-std::shared_ptr<void> allocate_pinned(std::size_t size) { return {std::malloc(size), std::free}; }
-std::shared_ptr<void> allocate_on_device(std::size_t size, int /*device*/) { return allocate_pinned(size); }
+Devices devices() { return {.count = kTestedDevice + 1, .problem = ""}; }
+
+std::shared_ptr<void> allocate_pinned(std::size_t size, int device) {
+  check_device(device);
+  return {std::malloc(size), std::free};
+}
+std::shared_ptr<void> allocate_on_device(std::size_t size, int device) {
+  return allocate_pinned(size, device);
+}
 
 Stream::Stream(int device) : device_(device), handle_(std::make_shared<Queue>()) {}
 
@@ -54,7 +65,7 @@ void Stream::permute(const Permutation& job, const ElementOperation& operation, 
 }
 
 void Stream::wait() const {
-  if (device_ >= device_count()) fail_usage("no such device");
+  check_device(device_);
   for (const auto& work : std::exchange(*static_cast<Queue*>(handle_.get()), {})) work();
 }
 
@@ -64,24 +75,24 @@ namespace {
 
 using namespace tf;
 
-Tensor random_tensor(std::mt19937_64& random, DType dtype, const Shape& shape) {
+View random_tensor(std::mt19937_64& random, DType dtype, const Shape& shape) {
   std::vector<std::uint64_t> bits(element_count(shape) * dtype->size / 8 + 1);
   std::ranges::generate(bits, std::ref(random));
   return {copy_memory(std::as_bytes(std::span(bits))), dtype, shape};
 }
 
-Tensor random_view(std::mt19937_64& random, DType dtype) {
+View random_view(std::mt19937_64& random, DType dtype) {
   Shape shape(1 + random() % 4), axes(shape.size());
   for (std::int64_t& size : shape)
     size = 1 + static_cast<std::int64_t>(random() % (shape.size() < 3 ? 130 : 14));
   std::iota(axes.begin(), axes.end(), 0);
   std::ranges::shuffle(axes, random);
-  const Tensor permuted = random_tensor(random, dtype, shape).permute(axes);
+  const View permuted = random_tensor(random, dtype, shape).permute(axes);
   const std::int64_t size = permuted.shape()[0];
   return random() % 4 == 0 ? permuted.slice(0, size - 1, (size + 1) / 2, -2) : permuted;
 }
 
-bool matches_cpu(const Tensor& view, DType target) {
+bool matches_cpu(const View& view, DType target) {
   std::array<std::shared_ptr<CastTally>, 3> tallies;
   const auto cast = [&](std::size_t i) {
     tallies.at(i) = std::make_shared<CastTally>();
@@ -91,8 +102,10 @@ bool matches_cpu(const Tensor& view, DType target) {
   };
   const Buffer expected(view.count() * target->size);
   materialize(cast(0), expected.data());
-  bool same = std::memcmp(cuda::upload(cast(1), 0).get(), expected.data(), expected.size()) == 0;
-  cuda::visit_values(cast(2), [&](Bytes bytes) {
+  const Buffer uploaded(expected.size());
+  cuda::upload(cast(1), cuda::kTestedDevice, uploaded.data());
+  bool same = std::memcmp(uploaded.data(), expected.data(), expected.size()) == 0;
+  cuda::visit_values(cast(2), cuda::kTestedDevice, [&](Bytes bytes) {
     same = same && as_text(bytes) == as_text({expected.data(), expected.size()});
   });
   for (const auto& tally : tallies)

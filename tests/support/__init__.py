@@ -37,6 +37,15 @@ def sample_names(pattern, suffix=""):
     return names or ["unavailable"]
 
 
+def case(relative):
+    return sample(f"../cases/{relative}").resolve()
+
+
+def case_names(pattern, suffix=""):
+    """As `sample_names`, for the cases beside the samples."""
+    return [name.removeprefix("../cases/") for name in sample_names(f"../cases/{pattern}", suffix)]
+
+
 def kaldi(tool, *arguments, **options):
     """Run one of real Kaldi's programs."""
     program = shutil.which(tool, path=os.environ.get("TENSORFERRY_KALDI"))

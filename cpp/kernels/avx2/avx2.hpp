@@ -1,11 +1,19 @@
 #pragma once
 
+// GCC 12 warns about its own way of leaving an AVX-512 register undefined (its bug 105593).
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 #include <immintrin.h>
+#pragma GCC diagnostic pop
 
 #include "kernels/kernels.hpp"
 
 // The build targets the baseline CPU. Only functions with this mark may use newer instructions.
-#define TF_AVX2 __attribute__((target("avx2,bmi,bmi2,f16c,lzcnt,pclmul,popcnt")))
+#define TF_AVX2_TARGETS "avx2,bmi,bmi2,f16c,lzcnt,pclmul,popcnt"
+#define TF_AVX2 __attribute__((target(TF_AVX2_TARGETS)))
 
 namespace tf::avx2 {
 
@@ -33,8 +41,9 @@ TF_AVX2 CastLoss bfloat_to_float(const std::byte* from, std::byte* to, std::size
 TF_AVX2 CastLoss float_to_double(const std::byte* from, std::byte* to, std::size_t count);
 TF_AVX2 CastLoss double_to_float(const std::byte* from, std::byte* to, std::size_t count);
 TF_AVX2 std::uint32_t crc32(std::uint32_t state, Bytes bytes);
+TF_AVX2 std::uint32_t crc32c(std::uint32_t state, Bytes bytes);
 TF_AVX2 std::size_t scan(std::string_view text, char terminator, TextScan& state);
-TF_AVX2 Parsed parse(std::string_view text, std::byte* to, std::size_t count);
+Parsed parse(std::string_view text, std::byte* to, std::size_t count);
 TF_AVX2 char* print(const std::byte* from, std::size_t count, char* to);
 
 }  // namespace tf::avx2

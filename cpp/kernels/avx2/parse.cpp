@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/avx2/avx2.hpp"
+#include "kernels/avx2/decimal.hpp"
 #include "kernels/decimal.hpp"
 
 namespace tf::avx2 {
@@ -17,7 +17,6 @@ namespace {
 
 constexpr unsigned kMostDigits = 15;
 constexpr int kMostPower = 64;
-constexpr std::size_t kBlock = 2048;    // bytes whose words are found at once
 constexpr std::size_t kLookahead = 48;  // bytes that the fast path may read from the start of a word
 constexpr std::size_t kMostMisses = 2;  // in a row, before the rest of a block is taken not to be plain
 
@@ -40,14 +39,8 @@ constexpr auto kAlign = [] {
 // kScale[2 * (kMostPower + e) + negative] is plus or minus 10^e.
 constexpr auto kScale = [] {
   std::array<double, 4 * kMostPower + 2> scales = {};
-  long double power = 1;
-  for (int e = 0; e <= kMostPower; ++e, power *= 10) {
-    for (const int negative : {0, 1}) {
-      const long double sign = negative != 0 ? -1 : 1;
-      scales[2 * (kMostPower + e) + negative] = static_cast<double>(sign * power);
-      scales[2 * (kMostPower - e) + negative] = static_cast<double>(sign / power);
-    }
-  }
+  for (int i = 0; i < std::ssize(scales); ++i)
+    scales[i] = static_cast<double>(power_of_ten(i / 2 - kMostPower)) * (i % 2 != 0 ? -1 : 1);
   return scales;
 }();
 
@@ -151,11 +144,10 @@ TF_AVX2 __m256d to_integers(__m256i a_and_c, __m256i b_and_d) {
   return _mm256_castsi256_pd(integers | _mm256_castpd_si256(offset)) - offset;
 }
 
-// The error is below 100 units in the last place; a float32 midpoint has 1 << 28 in the low 29 bits.
 TF_AVX2 __m256d near_midpoint(__m256d values) {
-  const __m256i low_bits = _mm256_add_epi64(_mm256_castpd_si256(values), _mm256_set1_epi64x((1 << 28) + 128));
+  const __m256i low_bits = _mm256_add_epi64(_mm256_castpd_si256(values), _mm256_set1_epi64x(kMidpointOffset));
   return _mm256_castsi256_pd(
-      _mm256_cmpeq_epi64(low_bits & _mm256_set1_epi64x(0x1FFFFF00), _mm256_setzero_si256()));
+      _mm256_cmpeq_epi64(low_bits & _mm256_set1_epi64x(kMidpointBits), _mm256_setzero_si256()));
 }
 
 /// Stores four values and returns a bit for each that cannot be trusted.
@@ -204,7 +196,6 @@ struct PlainPair {
   return {values & _mm256_andnot_si256(others, lowered), negative, std::popcount(proper_ends & 0xFFFCFFFC)};
 }
 
-/// Parses words four at a time for as long as they are plain, and returns how many it did.
 TF_AVX2 std::size_t parse_plain(const char* text, const std::uint16_t* starts, std::size_t count,
                                 std::byte* to) {
   for (std::size_t i = 0; i < count; i += 4) {
@@ -244,21 +235,25 @@ TF_AVX2 std::size_t scan(std::string_view text, char terminator, TextScan& state
   return at + portable::scan(text.substr(at), terminator, state);
 }
 
-TF_AVX2 Parsed parse(std::string_view text, std::byte* to, std::size_t count) {
-  std::array<std::uint16_t, kBlock / 2 + 16> starts;
+Parsed parse(std::string_view text, std::byte* to, std::size_t count) {
+  return parse_with({.find_words = find_words, .parse_plain = parse_plain}, text, to, count);
+}
+
+TF_AVX2 Parsed parse_with(FastSteps steps, std::string_view text, std::byte* to, std::size_t count) {
+  std::array<std::uint16_t, kTextBlock / 2 + 32> starts;
   std::size_t done = 0;
   std::size_t at = 0;
   while (count - done >= 4 && text.size() - at >= 64 + kLookahead) {
     const char* block = &text[at];
-    const std::size_t size = std::min(kBlock, (text.size() - at - kLookahead) & ~std::size_t{63});
-    const std::size_t found = find_words(block, size, starts.data());
+    const std::size_t size = std::min(kTextBlock, (text.size() - at - kLookahead) & ~std::size_t{63});
+    const std::size_t found = steps.find_words(block, size, starts.data());
     // At least one word is left over, and the next block starts with it.
     const std::size_t usable =
         std::min(found - std::min<std::size_t>(found, 1), count - done) & ~std::size_t{3};
     if (usable == 0) break;
     for (std::size_t i = 0, misses = 0; i < usable; i += 4) {
       if (misses < kMostMisses) {
-        const std::size_t plain = parse_plain(block, &starts[i], usable - i, to + 4 * (done + i));
+        const std::size_t plain = steps.parse_plain(block, &starts[i], usable - i, to + 4 * (done + i));
         misses = plain == 0 ? misses + 1 : 0;
         i += plain;
         if (i == usable) break;

@@ -10,7 +10,7 @@
 #include <bit>
 #include <cstddef>
 
-#include "kernels/avx2/avx2.hpp"
+#include "kernels/avx2/decimal.hpp"
 #include "kernels/decimal.hpp"
 
 namespace tf::avx2 {
@@ -19,17 +19,12 @@ namespace {
 constexpr std::size_t kBatch = 256;
 
 // The gap between floats with biased exponent e is 2^(e - 150), and this is the floor of its logarithm.
-constexpr int gap_power(int e) { return ((e - 150) * 78913) >> 18; }
+constexpr int gap_power(int e) { return ((e - 150) * kLog2) >> 18; }
 
 // kGapScale[e] is 10^-gap_power(e).
 constexpr auto kGapScale = [] {
   std::array<double, 256> scales = {};
-  for (int e = 0; e < 256; ++e) {
-    const int power = gap_power(e);
-    long double ten = 1;
-    for (int i = 0; i < std::max(power, -power); ++i) ten *= 10;
-    scales[e] = static_cast<double>(power < 0 ? ten : 1 / ten);
-  }
+  for (int e = 0; e < 256; ++e) scales[e] = static_cast<double>(power_of_ten(-gap_power(e)));
   return scales;
 }();
 
@@ -120,7 +115,7 @@ TF_AVX2 __m256i pad_digits(const std::byte* from, std::int32_t* digits) {
   const __m256i bits = load256(from) & each(0x7FFFFFFF);
   const __m256i exponent = _mm256_srli_epi32(bits, 23);
   const __m256i gap =
-      _mm256_srai_epi32(_mm256_mullo_epi32(_mm256_sub_epi32(exponent, each(150)), each(78913)), 18);
+      _mm256_srai_epi32(_mm256_mullo_epi32(_mm256_sub_epi32(exponent, each(150)), each(kLog2)), 18);
   const __m256i power =
       _mm256_add_epi32(_mm256_add_epi32(gap, each(kPowerBias + 8)), _mm256_add_epi32(seven, eight));
   const __m256i unusual = _mm256_srai_epi32(shortest, 31) | _mm256_cmpeq_epi32(exponent, each(0)) |

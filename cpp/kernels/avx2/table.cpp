@@ -13,6 +13,7 @@ const Kernels* avx2_kernels() {
       .float_to_double = avx2::float_to_double,
       .double_to_float = avx2::double_to_float,
       .crc32 = avx2::crc32,
+      .crc32c = avx2::crc32c,
       .scan = avx2::scan,
       .parse = avx2::parse,
       .print = avx2::print,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import importlib
-import json
 import os
 import signal
 import sys
@@ -15,11 +14,12 @@ from typing import NoReturn
 import click
 
 from tensorferry import __version__
+from tensorferry.cli.streams import OutputError, guard_streams
 from tensorferry.cli.terminal import say
 from tensorferry.errors import Error
 
 COMMANDS = (
-    *("convert", "inspect", "diff", "check", "batch", "info"),
+    *("convert", "hf", "inspect", "diff", "check", "match", "average", "onnx", "batch", "info"),
     *("fsmn", "singa", "torchvision", "pdnn", "ernie", "emotivoice"),
 )
 _INTERRUPTED = 130
@@ -63,7 +63,8 @@ def run(arguments: Sequence[str]) -> int:
         error.show()
         return _failed(arguments, error.exit_code, error.format_message())
     except Error as error:
-        say(f"error: {error}", error=True, colour="red")
+        if not (isinstance(error, OutputError) and isinstance(error.__cause__, BrokenPipeError)):  # | head
+            say(f"error: {error}", error=True, colour="red")
         return _failed(arguments, error.exit_status, str(error))
     except (click.Abort, KeyboardInterrupt):
         say("interrupted", error=True)
@@ -80,21 +81,21 @@ def main() -> NoReturn:
     for request in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(request) == signal.SIG_DFL:
             signal.signal(request, signal.default_int_handler)
-    # What is imported and what a large checkpoint allocates lives to the end; scanning it is wasted time.
-    gc.freeze()
-    gc.set_threshold(100_000, 50, 50)
+    guard_streams()
     status = run(sys.argv[1:])
-    try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = status or 4
+    # Taking the interpreter apart costs as much as a small conversion. The streams hold nothing back, so
+    # it can be skipped unless a library has work to do at exit, or a profiler a report to write.
+    if "atexit" not in sys.modules and sys.getprofile() is None:
+        os._exit(status)
     gc.freeze()
     sys.exit(status)
 
 
 def _failed(arguments: Sequence[str], status: int, message: str) -> int:
+    """Under --json, report a failure on standard output too."""
     if "--json" in arguments:
-        with suppress(OSError):  # Standard output may be what failed.
+        import json
+
+        with suppress(OutputError):  # Standard output may be what failed.
             click.echo(json.dumps({"error": message, "status": status}))
     return status

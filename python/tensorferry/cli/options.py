@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from tensorferry import formats
+from tensorferry.cli.streams import OutputError
 from tensorferry.cli.terminal import count_text, progress_bar, say, size_text, table
-from tensorferry.files.names import split_specifier
-from tensorferry.report import Report
+from tensorferry.errors import hide_passwords
+from tensorferry.files.streams import STANDARD_OUTPUT, descriptor_of
+from tensorferry.files.text import json_text
+from tensorferry.formats import registry
+
+if TYPE_CHECKING:
+    from tensorferry.api.report import Report
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 PATH = click.Path(readable=False)  # Whether it exists is for the library to say, with the right exit status.
-FORMAT = click.Choice([format.name for format in formats.FORMATS])
+
+
+class _FormatName(click.Choice[str]):
+    """Lists the built-in formats, and takes those of plugins too."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        is_added = value not in self.choices and any(format.name == value for format in registry.added())
+        return str(value) if is_added else super().convert(value, param, ctx)
+
+
+_FORMAT = _FormatName([format.name for format in registry.built_in])
 
 
 def _together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -60,8 +75,10 @@ def map_options(command: Command) -> Command:
         click.option(
             "--map",
             type=PATH,
+            multiple=True,
             metavar="FILE",
-            help="Apply a name map: a YAML file, or a built-in map's name.",
+            callback=lambda context, parameter, maps: list(maps) or None,
+            help="Apply a name map: a YAML file, or a built-in map's name. Repeatable, in order.",
         ),
         click.option("--reverse", is_flag=True, help="Apply the map's inverse."),
         click.option(
@@ -72,6 +89,13 @@ def map_options(command: Command) -> Command:
             callback=_layer_kinds,
             help="Tell a map which kind of layer tensors belong to, such as linear or embedding.",
         ),
+        click.option(
+            "--set",
+            multiple=True,
+            metavar="NAME=NUMBER",
+            callback=lambda context, parameter, pairs: dict(pair.partition("=")[::2] for pair in pairs),
+            help="Give a size that a map names, such as heads=32. Repeatable.",
+        ),
     )(command)
 
 
@@ -79,9 +103,19 @@ def source_format_option(command: Command) -> Command:
     return click.option(
         "--from",
         "from_",
-        type=FORMAT,
+        type=_FORMAT,
         metavar="FORMAT",
         help="Read SRC as this format, whatever it looks like.",
+    )(command)
+
+
+def target_format_option(command: Command) -> Command:
+    written = ", ".join(format.name for format in registry.built_in if format.writer)
+    return click.option(
+        "--to",
+        type=_FORMAT,
+        metavar="FORMAT",
+        help=f"The format of DST, if its suffix does not say: {written}.",
     )(command)
 
 
@@ -89,7 +123,8 @@ def run_writer(
     function: Callable[..., Report], *arguments: Any, as_json: bool, quiet: bool, **options: Any
 ) -> None:
     """Call `convert` or a recipe with a progress bar, and show its report."""
-    if as_json and any(target and split_specifier(target)[1] == "-" for target in arguments[1:]):
+    targets = (registry.specifier(target, is_target=True) for target in arguments[1:] if target)
+    if as_json and any(descriptor_of(file) == STANDARD_OUTPUT for target in targets for file in target.files):
         raise click.UsageError("--json and the converted data cannot both go to standard output")
     with progress_bar(quiet) as progress:
         report = function(*arguments, progress=progress, **options)
@@ -99,11 +134,12 @@ def run_writer(
     elif report.dry_run:
         _show_plan(report)
     elif not quiet:
-        _show_summary(report)
+        with suppress(OutputError):  # The model is in place, and the status says so.
+            _show_summary(report)
 
 
 def show_json(document: object) -> None:
-    click.echo(json.dumps(document, allow_nan=False))
+    click.echo(hide_passwords(json_text(document, allow_nan=False)))
 
 
 def show_warnings(warnings: Sequence[str], quiet: bool) -> None:
@@ -126,19 +162,23 @@ def _show_plan(report: Report) -> None:
         for entry in report.tensors
     ]
     table(("source", "", "target", "dtype", "shape", "operations"), rows)
+    for note in report.notes:
+        say(note)
     say(f"dry run: would write {', '.join(report.outputs)}")
 
 
 def _show_summary(report: Report) -> None:
-    to_stderr = "-" in report.outputs
+    to_stderr = STANDARD_OUTPUT in map(descriptor_of, report.outputs)
     by_reason: dict[str | None, list[str]] = {}
     for name, reason in report.dropped.items():
         by_reason.setdefault(reason, []).append(name)
     for reason, names in by_reason.items():
         shown = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
         say(f"dropped {count_text(len(names), 'tensor')} ({reason}): {shown}", error=True)
+    for note in report.notes:
+        say(note, error=to_stderr)
     tied = f" ({len(report.tied)} tied)" if report.tied else ""
-    tensors = count_text(len(report.written) + len(report.tied), "tensor") + tied
+    tensors = count_text(report.written_count + len(report.tied), "tensor") + tied
     files = (
         ", ".join(report.outputs)
         if len(report.outputs) <= 4

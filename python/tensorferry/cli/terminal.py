@@ -1,4 +1,4 @@
-"""What reaches the terminal. Text from files is always shown as text, never as escape codes or markup."""
+"""Messages, tables and progress bars. Text from files is always shown as text, never as escape codes or markup."""
 
 from __future__ import annotations
 
@@ -9,14 +9,18 @@ from contextlib import contextmanager
 
 import click
 
+from tensorferry.errors import hide_passwords
+
 
 def printable(text: str) -> str:
+    """The text with its control characters written as escapes."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def say(text: str, *, error: bool = False, colour: str | None = None, bold: bool = False) -> None:
+    """Print a message for people, on standard error if `error` is set."""
     stream = sys.stderr if error else sys.stdout
-    text = "\n".join(map(printable, text.split("\n")))
+    text = "\n".join(map(printable, hide_passwords(text).split("\n")))
     text = text.encode(stream.encoding or "utf-8", "backslashreplace").decode(stream.encoding or "utf-8")
     if (colour or bold) and stream.isatty() and not os.environ.get("NO_COLOR"):
         text = click.style(text, fg=colour, bold=bold or None)
@@ -39,6 +43,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Collectio
 
 
 def size_text(size: float) -> str:
+    """A number of bytes, such as "1.5 GB"."""
     for unit in ("B", "kB", "MB", "GB"):
         if size < 999.95:
             return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
@@ -47,6 +52,7 @@ def size_text(size: float) -> str:
 
 
 def count_text(count: int, noun: str) -> str:
+    """A count with its noun, such as "1,200 tensors"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

@@ -6,18 +6,21 @@ import struct
 from collections.abc import Iterable
 from typing import Any
 
-from tensorferry import _core, dtypes
+from tensorferry import _core
+from tensorferry.checkpoint.objects import Global
+from tensorferry.checkpoint.tree import Size, TorchConstant
 from tensorferry.containers.arrays import byte_order
 from tensorferry.containers.pickling import Call, Pickler
 from tensorferry.errors import InputError, UsageError
 from tensorferry.files.spool import Spool
-from tensorferry.formats import Target
-from tensorferry.objects import Global
-from tensorferry.tensor import Tensor, bytes_of
-from tensorferry.tree import Size, TorchConstant
+from tensorferry.plugin import Target
+from tensorferry.tensors import dtypes
+from tensorferry.tensors.tensor import Tensor, bytes_of
 
 
 class _Data:
+    """An array's values, which go from the source to the file without passing through the pickler."""
+
     def __init__(self, name: str, values: _core.View) -> None:
         self.name = name
         self.values = values
@@ -87,6 +90,7 @@ class ArrayPickler(Pickler):
 
 
 def _as_utf8(data: _Data) -> _core.Span:
+    """The values as protocol 2 spells bytes: Latin-1 text, encoded as UTF-8."""
     with Spool(f"tensor {data.name!r}") as spool:
         _core.stream(data.values, lambda piece: spool.write(str(piece, "latin-1").encode()))
         # A small span is kept in memory, so that a model of many arrays does not hold as many descriptors.

@@ -8,15 +8,20 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorferry import _core, dtypes
+from tensorferry import _core
+from tensorferry.checkpoint.objects import Blob, Global, Object
 from tensorferry.errors import InputError
-from tensorferry.objects import Blob, Global, Object
-from tensorferry.tensor import Tensor
+from tensorferry.tensors import dtypes
+from tensorferry.tensors.encodings.valueless import NonNumeric
+from tensorferry.tensors.tensor import Tensor, encoding_of
 
 ML_DTYPES = {
     f"ml_dtypes.{name}": name for name in _core.dtypes if name == "bfloat16" or name.startswith("float8")
 }
-_STRUCT_CODES = {
+CLASSES = frozenset(
+    {"numpy.ndarray", "numpy.matrix", "numpy.ma.MaskedArray", "numpy.ma.core.MaskedArray", *ML_DTYPES}
+)
+STRUCT_CODES = {
     "b1": "?",
     "i1": "b",
     "u1": "B",
@@ -27,7 +32,16 @@ _STRUCT_CODES = {
     "i8": "q",
     "u8": "Q",
 }
-_STRUCT_CODES |= {"f2": "e", "f4": "f", "f8": "d", "c8": "2f", "c16": "2d"}
+STRUCT_CODES |= {"f2": "e", "f4": "f", "f8": "d", "c8": "2f", "c16": "2d"}
+_MACHINE_FORMATS = dict(
+    enumerate(
+        [
+            "|u1",
+            "|i1",
+            *(o + c for c in ("u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8", "u2", "U1") for o in "<>"),
+        ]
+    )
+)
 
 
 def byte_order(code: str) -> str:
@@ -37,6 +51,8 @@ def byte_order(code: str) -> str:
 
 def item_size(descr: Any) -> int:
     """The size of an element, for a type string like '<f4' or a list of fields."""
+    if holds_objects(descr) and not isinstance(descr, list):
+        return 8
     if isinstance(descr, list):
         return sum(
             item_size(field[1]) * math.prod(map(int, field[2] if len(field) > 2 else ())) for field in descr
@@ -53,9 +69,24 @@ def item_size(descr: Any) -> int:
     return int(match[2]) * (4 if match[1] == "U" else 1)
 
 
+def holds_objects(descr: Any) -> bool:
+    """Whether arrays of this type are stored as a pickle."""
+    if isinstance(descr, list):
+        return any(holds_objects(field[1]) for field in descr)
+    return descr in ("|O", "|O8", "|O4")
+
+
+def text_of(strings: Tensor) -> str:
+    """The start of an array of ASCII strings."""
+    encoding = encoding_of(strings)
+    data = encoding.data.read(0, 256) if isinstance(encoding, NonNumeric) else b""
+    return data.replace(b"\0", b"").decode("ascii", "replace")
+
+
 def make_array(descr: Any, shape: Sequence[int], fortran_order: bool, data: _core.Span) -> Tensor:
+    """The tensor whose elements, of the NumPy type `descr`, are all of `data`."""
     size = math.prod(int(n) for n in shape[:65]) * item_size(descr)
-    if data.size != size:
+    if data.size != size or holds_objects(descr):
         raise InputError(
             f"an array of type {descr!r} and shape {list(shape)} takes {size} bytes but has {data.size}"
         )
@@ -63,16 +94,14 @@ def make_array(descr: Any, shape: Sequence[int], fortran_order: bool, data: _cor
     # ml_dtypes saves float8_e5m2 as a one-byte float, which NumPy itself cannot load.
     dtype = code if code in ML_DTYPES.values() else {**dtypes.FROM_NUMPY_CODE, "f1": "float8_e5m2"}.get(code)
     if dtype is None:
-        from tensorferry.special import NonNumericArray
-
-        return NonNumericArray(descr, shape, fortran_order, data)
+        return Tensor(NonNumeric(descr, shape, fortran_order, data))
     view = _core.View(data, dtype, shape[::-1] if fortran_order else shape)
     tensor = Tensor(view.then("swap_bytes") if descr[0] == ">" else view)
     return tensor.T if fortran_order else tensor
 
 
 def as_span(data: Any) -> _core.Span:
-    """The bytes of a pickled string. A Python 2 string that happened to be valid UTF-8 was decoded; undo that."""
+    """The bytes of a pickled string. A Python 2 string that was read as text is encoded again."""
     if isinstance(data, Blob):
         return data.span
     if not isinstance(data, str | bytes | bytearray):
@@ -109,6 +138,7 @@ def _dtype(code: Any, *flags: Any) -> Unfinished:
 
 
 def _record_fields(names: Sequence[str], fields: dict[str, Any], size: int) -> list[Any]:
+    """The fields of a record type as an .npy header lists them, with the gaps between them as padding."""
     descr: list[Any] = []
     reached = 0
     for name in names:
@@ -132,16 +162,50 @@ def _reconstruct(*arguments: Any) -> Unfinished:
     return Unfinished("numpy.ndarray", finish)
 
 
+def _masked(*arguments: Any) -> Unfinished:
+    def finish(state: tuple[Any, ...]) -> dict[str, Any]:
+        _, shape, dtype, fortran_order, data, mask, _ = state
+        values = _reconstruct().finish((shape, dtype, fortran_order, data))
+        flags = as_span(mask)
+        mask_shape = (
+            [flags.size] if isinstance(dtype.state, list) else shape
+        )  # Records have a flag per field.
+        return {"data": values, "mask": make_array("|b1", mask_shape, bool(fortran_order), flags)}
+
+    return Unfinished("numpy.ma.MaskedArray", finish)
+
+
+def _standard_array(kind: Any, letter: str, machine_format: int, data: Any) -> Tensor:
+    """An `array.array` of Python's own, as protocols from 3 on spell it."""
+    descr, span = _MACHINE_FORMATS[machine_format], as_span(data)
+    return make_array(descr, [span.size // item_size(descr)], False, span)
+
+
+def _listed_array(letter: str, values: Any = ()) -> Any:
+    """The same as earlier protocols spell it, with a list of its values."""
+    if len(letter) != 1 or letter not in "bBhHiIlLqQfd" or not isinstance(values, list | tuple):
+        return values
+    import array
+
+    data = array.array(letter, values).tobytes()
+    code = ("f" if letter in "fd" else "u" if letter.isupper() else "i") + str(struct.calcsize(letter))
+    return make_array(f"<{code}", [len(values)], False, _core.Span.copy(data))
+
+
 def _from_buffer(data: Any, dtype: Object, shape: Sequence[int], order: str, axes: Any = None) -> Tensor:
-    array = make_array(dtype.state, shape, order == "F", as_span(data))
-    return array.permute(axes) if order == "K" and axes else array
+    tensor = make_array(dtype.state, shape, order == "F", as_span(data))
+    return tensor.permute(axes) if order == "K" and axes else tensor
 
 
 def _scalar(dtype: Object, data: Any) -> Any:
+    if isinstance(
+        dtype.state, list
+    ):  # A record stays bytes, unless it has objects and so is given as an array.
+        return data
     order, code = dtype.state[0], dtype.state[1:]
     raw = as_span(data).read() if code[0] != "O" else data
-    if isinstance(code, str) and code in _STRUCT_CODES and len(raw) == item_size(dtype.state):
-        parts = struct.unpack((">" if order == ">" else "<") + _STRUCT_CODES[code], raw)
+    if code in STRUCT_CODES and len(raw) == item_size(dtype.state):
+        parts = struct.unpack((">" if order == ">" else "<") + STRUCT_CODES[code], raw)
         return complex(*parts) if len(parts) == 2 else parts[0]
     if code in ML_DTYPES.values():
         return struct.unpack(
@@ -151,7 +215,10 @@ def _scalar(dtype: Object, data: Any) -> Any:
 
 
 PICKLE_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "array.array": _listed_array,
+    "array._array_reconstructor": _standard_array,
     "numpy.dtype": _dtype,
+    "numpy.ma.core._mareconstruct": _masked,
     "numpy.core.multiarray._reconstruct": _reconstruct,
     "numpy.core.multiarray.scalar": _scalar,
     "numpy.core.numeric._frombuffer": _from_buffer,

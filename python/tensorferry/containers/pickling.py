@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import struct
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from typing import Any
 
+from tensorferry.checkpoint.objects import Global
+from tensorferry.checkpoint.tree import Namer, Size, TorchConstant, is_plain_list, join, tensors_by_name
 from tensorferry.errors import InputError
-from tensorferry.objects import Global
-from tensorferry.tensor import Tensor
-from tensorferry.tree import Namer, Size, TorchConstant, join, paths
+from tensorferry.tensors.many import find_ties
+from tensorferry.tensors.tensor import Tensor, identity_of
 
 
 class Call:
@@ -23,7 +24,7 @@ class Call:
 
 
 class Pickler:
-    """Uses only the opcodes that `torch.load(weights_only=True)` accepts. Subclasses say how tensors are spelled."""
+    """Writes a tree with the opcodes that `torch.load(weights_only=True)` accepts. Subclasses add tensors."""
 
     def __init__(self, protocol: int = 2) -> None:
         self.out = bytearray([0x80, protocol])
@@ -32,7 +33,8 @@ class Pickler:
         self._tied: set[Hashable] = set()
 
     def dump(self, root: Any) -> None:
-        self._tied = _repeated(leaf._identity for _, leaf in paths(root) if isinstance(leaf, Tensor))
+        tensors = tensors_by_name(root, Namer())
+        self._tied = {identity_of(tensors[name]) for name in find_ties(tensors)}
         self.value(root, "")
         self.out += b"."
 
@@ -46,18 +48,21 @@ class Pickler:
         """A `Call` that makes the tensor."""
         raise NotImplementedError
 
+    def write_tensor(self, name: str, tensor: Tensor) -> None:
+        self.value(self.spell_tensor(name, tensor))
+
     def value(self, node: Any, path: str | None = None) -> None:
-        """`path` is where a node of the checkpoint's tree stands; the parts of calls have none."""
+        """Write any value. `path` is its place in the checkpoint's tree; the parts of calls have none."""
         kind, out = type(node), self.out
-        if kind is str:
+        if kind is float:
+            out += struct.pack(">cd", b"G", node)
+        elif kind is str:
             data = node.encode(errors="surrogatepass")
             out += struct.pack("<cI", b"X", len(data)) + data
         elif kind is int:
             self._integer(node)
         elif node is None or kind is bool:
             out += b"N" if node is None else b"\x88" if node else b"\x89"
-        elif kind is float:
-            out += struct.pack(">cd", b"G", node)
         elif kind is Global:
             self._once(node, lambda: out.extend(f"c{node.module}\n{node.name}\n".encode()))
         elif kind is Call:
@@ -66,6 +71,7 @@ class Pickler:
             self._tensor(self._namer(path or ""), node)
         elif kind in (tuple, list):
             out += b"(" if kind is tuple else b"]("
+            path = None if is_plain_list(node) else path
             for index, item in enumerate(node):
                 self.value(item, None if path is None else join(path, index))
             out += b"t" if kind is tuple else b"e"
@@ -75,6 +81,7 @@ class Pickler:
             self.other(node, path)
 
     def other(self, node: Any, path: str | None) -> None:
+        """Write a value that has no opcode of its own. Subclasses add their own kinds here."""
         if isinstance(node, Counter):
             self.value(Global("collections", "Counter"))
             self._mapping(dict(node), path)
@@ -97,10 +104,10 @@ class Pickler:
             self._call(Call("__builtin__", "set", sorted(node, key=repr)))
 
     def _tensor(self, name: str, tensor: Tensor) -> None:
-        if self._tied and tensor._identity in self._tied:
-            self._once(tensor._identity, lambda: self.value(self.spell_tensor(name, tensor)))
+        if self._tied and identity_of(tensor) in self._tied:
+            self._once(identity_of(tensor), lambda: self.write_tensor(name, tensor))
         else:
-            self.value(self.spell_tensor(name, tensor))
+            self.write_tensor(name, tensor)
 
     def _integer(self, number: int) -> None:
         if -(1 << 31) <= number < 1 << 31:
@@ -139,12 +146,9 @@ class Pickler:
             self.out += b"b"
 
     def _once(self, key: Hashable, write: Callable[[], object]) -> None:
+        """Write a value and remember it, or refer to it if that has been done."""
         if key not in self._memo:
             write()
         opcodes = b"hj" if key in self._memo else b"qr"
         slot = self._memo.setdefault(key, len(self._memo))
         self.out += bytes([opcodes[0], slot]) if slot < 256 else struct.pack("<BI", opcodes[1], slot)
-
-
-def _repeated(keys: Iterable[Hashable]) -> set[Hashable]:
-    return {key for key, count in Counter(keys).items() if count > 1}

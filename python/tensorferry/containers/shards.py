@@ -2,33 +2,39 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable
 
-from tensorferry import _core, document
-from tensorferry.checkpoint import Checkpoint
+from tensorferry import _core
+from tensorferry.checkpoint import Checkpoint, Part, derive
+from tensorferry.checkpoint import description as document
+from tensorferry.checkpoint.components import Component
 from tensorferry.errors import InputError, listing
 from tensorferry.files.source import Source
-from tensorferry.files.text import read_json
+from tensorferry.files.text import json_text, read_json
 
-DEFAULT_NAMES = {"safetensors": "model.safetensors", "torch": "pytorch_model.bin"}
 INDEX = ".index.json"
 
 
-def find_index(source: Source) -> Source | None:
-    """The source itself if it is an index, or the index of a folder."""
-    if not source.is_folder:
-        is_json = source.text_head.startswith(b"{") or source.head.startswith((b"\xff\xfe{", b"\xfe\xff\0{"))
-        keyed = re.match(rb'\{\s*"(metadata|weight_map)"\s*:\s*\{', source.text_head)
-        return source if keyed or (is_json and source.name.endswith(INDEX)) else None
-    indexes = [name for name in source.members if name.endswith(INDEX) and "/" not in name]
-    if len(indexes) > 1:
-        usual = [name + INDEX for name in DEFAULT_NAMES.values() if name + INDEX in indexes]
-        indexes = usual[:1] or indexes
-    if len(indexes) > 1:
-        raise InputError(f"it has several shard indexes; name one of {listing(indexes)}")
-    return source.member(indexes[0]) if indexes else None
+def index_name(file: str) -> str:
+    """The name of the index for the shards of `file`. A variant's name goes last, as transformers expects."""
+    variant = re.fullmatch(r"((?:.*/)?(?:\w+_)?model)\.(\w+)(\.\w+)", file)
+    return f"{variant[1]}{variant[3]}.index.{variant[2]}.json" if variant else file + INDEX
+
+
+def sharded_file(index: str) -> str:
+    """The inverse of `index_name`. Any other name stays as it is."""
+    variant = re.fullmatch(r"(.*)(\.\w+)\.index(\.\w+)\.json", index)
+    return variant[1] + variant[3] + variant[2] if variant else index.removesuffix(INDEX)
+
+
+def is_index(source: Source) -> bool:
+    """Whether a file is an index of shards, by its content or else by its name."""
+    is_json = source.text_head.startswith(b"{") or source.head.startswith((b"\xff\xfe{", b"\xfe\xff\0{"))
+    return is_json and bool(
+        re.match(rb'\{\s*"(metadata|weight_map)"\s*:\s*\{', source.text_head)
+        or re.search(r"\.index(\.\w+)?\.json$", source.name)
+    )
 
 
 def read(index: Source, read_shard: Callable[[Source], Checkpoint]) -> Checkpoint:
@@ -44,24 +50,33 @@ def read(index: Source, read_shard: Callable[[Source], Checkpoint]) -> Checkpoin
         if source is None:
             raise InputError(f"{index.location}: the shard {file!r} is missing")
         shards[file] = read_shard(source)
-        if strays := [name for name in shards[file] if places.get(name) != file]:
+    places = _with_components(places, shards)
+    # An index of Flax's shards joins the keys of a name with slashes.
+    places = {name if name in shards[file] else name.replace("/", "."): file for name, file in places.items()}
+    for file, shard in shards.items():
+        if strays := [name for name in shard if places.get(name) != file]:
             raise InputError(
-                f"{source.location}: the index does not place these tensors here: {listing(strays)}"
+                f"{index.location}: it does not place these tensors in {file!r}: {listing(strays)}"
             )
     if missing := [name for name, file in places.items() if name not in shards[file]]:
         raise InputError(
             f"{index.location}: these tensors are not in the shards that it names: {listing(missing)}"
         )
 
-    whole = Checkpoint({name: shards[file][name] for name, file in places.items()}, format="safetensors")
-    for shard in shards.values():
-        whole.format = shard.format
-        whole.metadata.update(shard.metadata)
-        whole.layers.update(shard.layers)
-        whole.dropped.update(shard.dropped)
-        whole.warnings += shard.warnings
-        whole._globals += shard._globals
+    parts = {name: Part.of(shards[file], name) for name, file in places.items()}
+    whole = derive(list(shards.values()), parts, network=None) if shards else Checkpoint({})
+    whole.metadata = {key: text for shard in shards.values() for key, text in shard.metadata.items()}
     return document.restore(whole, (content.get("metadata") or {}).get(document.KEY))
+
+
+def _with_components(places: dict[str, str], shards: dict[str, Checkpoint]) -> dict[str, str]:
+    """The weight map with each tensor subclass replaced by the tensors that it was read as."""
+    names: dict[tuple[str, str], list[str]] = {}
+    for file, shard in shards.items():
+        for name, tensor in shard.items():
+            if isinstance(tensor, Component):
+                names.setdefault((name.removesuffix(f".{tensor.role}"), file), []).append(name)
+    return {name: file for whole, file in places.items() for name in names.get((whole, file), [whole])}
 
 
 def index_plan(checkpoint: Checkpoint, places: dict[str, str]) -> _core.Plan:
@@ -70,5 +85,5 @@ def index_plan(checkpoint: Checkpoint, places: dict[str, str]) -> _core.Plan:
     if description := document.describe(checkpoint, flat=True):
         metadata[document.KEY] = description
     plan = _core.Plan()
-    plan.add_bytes(json.dumps({"metadata": metadata, "weight_map": places}, indent=2).encode() + b"\n")
+    plan.add_bytes(json_text({"metadata": metadata, "weight_map": places}, indent=2).encode() + b"\n")
     return plan

@@ -1,8 +1,8 @@
-"""Zip archives, as PyTorch and NumPy use them."""
+"""Zip archives, as PyTorch and NumPy use them, and the folders that they are unpacked into."""
 
 from __future__ import annotations
 
-import struct
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 
 from tensorferry import _core
@@ -11,141 +11,165 @@ from tensorferry.files.source import Source
 from tensorferry.files.spool import Spool
 
 _STORED, _DEFLATED = 0, 8
-_ENCRYPTED, _UTF8_NAME = 0x1, 0x800
-_OVERFLOW = 0xFFFFFFFF
+_ENCRYPTED = 0x1
 _ALIGNMENT = 64
-_FIRST_DATE = 0x21  # 1980-01-01: equal input gives equal bytes
 
 
 def is_zip(source: Source) -> bool:
     return source.head.startswith((b"PK\x03\x04", b"PK\x05\x06", b"PK\x06\x06"))
 
 
-class Archive(Mapping[str, _core.Span]):
-    """The records by name. Their CRCs are checked as they are converted, unless the writer left them at 0."""
+# Members with these suffixes are checkpoints of their own, so an archive that has one is a folder of them.
+CHECKPOINT_SUFFIXES = (
+    ".pt",
+    ".pth",
+    ".bin",
+    ".ckpt",
+    ".safetensors",
+    ".h5",
+    ".hdf5",
+    ".pb",
+    ".onnx",
+    ".npz",
+    ".pkl",
+)
 
-    def __init__(self, source: Source, span: _core.Span | None = None) -> None:
-        self._location, self._inputs = source.location, source.inputs
-        self._span = source.span if span is None else span
-        entries = _core.read_zip(self._span)
-        self._entries = {
-            e[0]: e[1:] for e in entries if not e[0].endswith("/") and not e[0].startswith("__MACOSX/")
-        }
-        self._inflated: tuple[_core.Span, dict[str, int]] | None = None
-        self._records: dict[str, _core.Span] = {}
-        if source.inputs.archives is not None:
-            source.inputs.archives.append(self)
+
+class Records(Mapping[str, _core.Span]):
+    """The bytes of an archive's members, by name."""
+
+    @abstractmethod
+    def ending_with(self, suffix: str) -> list[str]:
+        """The names that end like this, whatever their case."""
+
+    @abstractmethod
+    def unopened(self) -> list[str]:
+        """The names of the records that nobody has asked for."""
+
+    def crc(self, name: str) -> int:
+        """A record's stored CRC-32, or 0 if it has none."""
+        return 0
+
+    def verified(self, name: str) -> _core.Span:
+        """A record whose CRC has been checked already. This is for those that describe the others."""
+        _core.verify([self[name]])
+        return self[name]
+
+
+class Archive(Records):
+    """A zip file. A record's CRC is checked as it is converted, unless the writer left it at 0.
+
+    Args:
+        source: The file, or None for an archive that is a value inside another.
+        span: The archive's bytes, if they are not all of `source`.
+    """
+
+    def __init__(self, source: Source | None, span: _core.Span | None = None) -> None:
+        if span is None:
+            assert source is not None
+            span = source.span
+        self._span = span
+        self._inputs = source.inputs if source else None
+        self.index = _core.ZipArchive(self._span)
+        self._inflated: dict[int, _core.Span] | None = None
+        if self._inputs and self._inputs.archives is not None:
+            self._inputs.archives.append(self)
 
     @staticmethod
     def of(source: Source) -> Archive:
+        """The archive that a file is, which is listed once however many formats ask."""
         if "zip" not in source.cache:
             source.cache["zip"] = Archive(source)
         archive: Archive = source.cache["zip"]
         return archive
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._entries)
+        return (self.index[position][0] for position in range(len(self)))
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self.index)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._entries
+        return isinstance(name, str) and self.index.find(name) is not None
 
     def __getitem__(self, name: str) -> _core.Span:
-        if name not in self._records:
-            flags, method, crc, offset, stored_size, size = self._entries[name]
-            if flags & _ENCRYPTED or method not in (_STORED, _DEFLATED):
-                raise InputError(
-                    f"record {name!r} is encrypted or uses zip method {method}; repack it stored or deflated"
-                )
-            if method == _STORED and size != stored_size:
-                raise InputError(
-                    f"record {name!r} is damaged: it is stored in {stored_size} bytes but claims {size}"
-                )
-            span = self._span
-            if method == _DEFLATED:
-                span, offsets = self._inflated = self._inflated or self._inflate()
-                offset = offsets[name]
-            self._records[name] = span.checked(offset, size, crc, name) if crc else span.slice(offset, size)
-        return self._records[name]
+        position = self._position(name)
+        if stored := self.index.open(position):
+            return stored
+        _, flags, method, _, _, stored_size, size = self.index[position]
+        if flags & _ENCRYPTED or method not in (_STORED, _DEFLATED):
+            raise InputError(
+                f"record {name!r} is encrypted or uses zip method {method}; repack it stored or deflated"
+            )
+        if method == _STORED:
+            raise InputError(
+                f"record {name!r} is damaged: it is stored in {stored_size} bytes but claims {size}"
+            )
+        self._inflated = self._inflated or self._inflate()
+        return self._inflated[position]
+
+    def ending_with(self, suffix: str) -> list[str]:
+        return [self.index[position][0] for position in self.index.ending_with(suffix)]
+
+    def unopened(self) -> list[str]:
+        return [self.index[position][0] for position in self.index.unopened()]
 
     def crc(self, name: str) -> int:
-        return self._entries[name][2]
+        return self.index[self._position(name)][3]
 
-    def verified(self, name: str) -> _core.Span:
-        """A record whose CRC has been checked already, for those that describe the others."""
-        _core.verify([self[name]])
-        return self[name]
+    def _position(self, name: str) -> int:
+        position = self.index.find(name)
+        if position is None:
+            raise KeyError(name)
+        return position
 
-    def _inflate(self) -> tuple[_core.Span, dict[str, int]]:
-        offsets = {}
-        with Spool(self._location, compressed_size=self._span.size) as spool:
-            for name, (flags, method, _, offset, stored_size, size) in self._entries.items():
+    def _inflate(self) -> dict[int, _core.Span]:
+        """Unpack every deflated record into one temporary file."""
+        from tensorferry.files.unpacking import inflate
+
+        places = {}
+        with Spool(self._span.label, compressed_size=self._span.size) as spool:
+            for position in range(len(self)):
+                name, flags, method, crc, offset, stored_size, size = self.index[position]
                 if method == _DEFLATED and not flags & _ENCRYPTED:
                     spool.write(bytes(-spool.size % _ALIGNMENT))
-                    offsets[name] = spool.size
-                    spool.inflate(self._span.slice(offset, stored_size), "deflate")
-                    if spool.size - offsets[name] != size:
-                        raise InputError(
-                            f"record {name!r} unpacks to {spool.size - offsets[name]} bytes, not {size}"
-                        )
-            self._inputs.size += spool.size
-            return spool.finish(), offsets
+                    start = spool.size
+                    inflate(
+                        self._span.slice(offset, stored_size), spool, f"{self._span.label}: record {name!r}"
+                    )
+                    if spool.size - start != size:
+                        raise InputError(f"record {name!r} unpacks to {spool.size - start} bytes, not {size}")
+                    places[position] = start, size, crc, name
+            if self._inputs:
+                self._inputs.size += spool.size
+            span = spool.finish()
+        return {
+            i: span.checked(*place) if place[2] else span.slice(*place[:2]) for i, place in places.items()
+        }
 
 
-class ArchiveWriter:
-    """Lays out a stored archive whose records are aligned and have true CRCs."""
+class UnpackedArchive(Records):
+    """A folder that a zip archive was unpacked into."""
 
-    def __init__(self) -> None:
-        self._plan = _core.Plan()
-        self._directory: list[tuple[bytes, int, int, int]] = []
+    def __init__(self, folder: Source) -> None:
+        self._folder = folder
+        self._spans: dict[str, _core.Span | None] = dict.fromkeys(folder.members)
 
-    def add(self, name: str, data: bytes = b"", values: _core.View | None = None, label: str = "") -> None:
-        """Add a record of `data` followed by `values`."""
-        plan = self._plan
-        encoded = name.encode(errors="surrogateescape")
-        if len(encoded) > 0xFFFF:
-            raise InputError(f"the name {name[:40]!r}... is too long for a zip archive")
-        size, offset, checksum = len(data) + (values.nbytes if values else 0), plan.size, plan.new_checksum()
-        extra = _zip64_field(size, size)
-        padding = -(offset + 30 + len(encoded) + len(extra) + 4) % _ALIGNMENT
-        extra += struct.pack("<2sH", b"FB", padding) + b"Z" * padding
-        self._header(b"PK\x03\x04", checksum, size, encoded, extra)
-        plan.add_bytes(encoded + extra)
-        plan.cover(checksum)
-        if data:
-            plan.add_bytes(data)
-        if values:
-            plan.add_tensor(values, label)
-        plan.cover(None)
-        self._directory.append((encoded, size, offset, checksum))
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._spans)
 
-    def finish(self) -> _core.Plan:
-        plan, start, count = self._plan, self._plan.size, len(self._directory)
-        for name, size, offset, checksum in self._directory:
-            extra = _zip64_field(size, size, offset)
-            self._header(b"PK\x01\x02\x2d\x00", checksum, size, name, extra)
-            plan.add_bytes(struct.pack("<HHHII", 0, 0, 0, 0, min(offset, _OVERFLOW)) + name + extra)
-        end, length = plan.size, plan.size - start
-        if count >= 0xFFFF or end >= _OVERFLOW:
-            plan.add_bytes(
-                struct.pack("<4sQHHIIQQQQ", b"PK\x06\x06", 44, 45, 45, 0, 0, count, count, length, start)
-            )
-            plan.add_bytes(struct.pack("<4sIQI", b"PK\x06\x07", 0, end, 1))
-        count, length, start = min(count, 0xFFFF), min(length, _OVERFLOW), min(start, _OVERFLOW)
-        plan.add_bytes(struct.pack("<4sHHHHIIH", b"PK\x05\x06", 0, 0, count, count, length, start, 0))
-        return plan
+    def __len__(self) -> int:
+        return len(self._spans)
 
-    def _header(self, signature: bytes, checksum: int, size: int, name: bytes, extra: bytes) -> None:
-        """The fields that a local header and a directory entry share."""
-        self._plan.add_bytes(signature + struct.pack("<HHHHH", 45, _UTF8_NAME, _STORED, 0, _FIRST_DATE))
-        self._plan.add_checksum(checksum)
-        self._plan.add_bytes(
-            struct.pack("<IIHH", min(size, _OVERFLOW), min(size, _OVERFLOW), len(name), len(extra))
-        )
+    def __contains__(self, name: object) -> bool:
+        return name in self._spans
 
+    def __getitem__(self, name: str) -> _core.Span:
+        span = self._spans[name] = self._spans[name] or self._folder.raw_member(name)
+        return span
 
-def _zip64_field(*numbers: int) -> bytes:
-    large = [number for number in numbers if number >= _OVERFLOW]
-    return struct.pack(f"<HH{len(large)}Q", 1, 8 * len(large), *large) if large else b""
+    def ending_with(self, suffix: str) -> list[str]:
+        return [name for name in self._spans if name.lower().endswith(suffix.lower())]
+
+    def unopened(self) -> list[str]:
+        return [name for name, span in self._spans.items() if span is None]

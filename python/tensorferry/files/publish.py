@@ -9,14 +9,16 @@ from contextlib import closing, suppress
 
 from tensorferry import _core
 from tensorferry.errors import ResourceError, TargetExistsError, system_errors
-from tensorferry.files.delivery import Delivery
-from tensorferry.files.workspace import Workspace, is_workspace, locked
+from tensorferry.files.delivery import Delivery, FindStale
+from tensorferry.files.workspace import LOCK_FILE, Workspace, is_ours, locked
 
 # A folder with more entries than this is somebody's general folder, not a model's, and is never swapped.
 _MOST_MIRRORED = 2000
 
 
 class LocalDelivery(Delivery):
+    """Stages files beside their targets, and renames them into place under the folder's lock."""
+
     def identity(self, target: str) -> object:
         if not os.path.lexists(target):
             return None
@@ -66,31 +68,34 @@ class LocalDelivery(Delivery):
         if self.flushes(target):
             os.fsync(descriptor)
 
-    def publish(self, stale: Sequence[str]) -> None:
+    def publish(self, find_stale: FindStale) -> None:
         with system_errors(f"write {self._targets[-1]}"):
-            while not self._try_to_publish(stale):
+            while not self._try_to_publish(find_stale):
                 self._descend()
             if self._fsync:
                 for folder in {self._root, *(os.path.dirname(self._real(path)) for path in self._targets)}:
                     _sync_folder(folder)
 
-    def _try_to_publish(self, stale: Sequence[str]) -> bool:
+    def _try_to_publish(self, find_stale: FindStale) -> bool:
         """False if the targets' folder has appeared meanwhile: other runs take its lock, not our root's."""
         assert self._workspace is not None
         new = os.path.relpath(os.path.join(self._workspace.path, "new"), self._root)
         files = [self._relative(target) for target in self._targets]
-        removals = [self._relative(target) for target in stale]
-        # The lock on the parent comes first, as it does for a run that publishes there.
-        with closing(Workspace(os.path.dirname(self._root))) as outside:
+        with closing(Workspace(os.path.dirname(self._root))) as outside, locked(self._root):
+            if self._deepest_folder() != self._root:
+                return False
+            stale = find_stale()  # Only now, because another run may have published while this one wrote.
+            self._check_before_publishing(stale)
+            removals = [self._relative(target) for target in stale]
+            if (
+                len(files) == 1
+                and not self._force
+                and _link_new(self.staged(self._targets[0]), *self._targets)
+            ):
+                return True
             mirror = self._mirror_place(outside, files, removals)
-            with locked(self._root):
-                if self._deepest_folder() != self._root:
-                    return False
-                for target in self._targets:
-                    if not self._force and os.path.lexists(target):
-                        raise TargetExistsError(target)
-                if mirror is None or not _swap(self._root, mirror, new, files, removals):
-                    _move_in(self._root, new, files, removals)
+            if mirror is None or not _swap(self._root, mirror, new, files, removals):
+                _move_in(self._root, new, files, removals)
         return True
 
     def _descend(self) -> None:
@@ -112,19 +117,32 @@ class LocalDelivery(Delivery):
         shared = status.st_uid != os.geteuid() or status.st_mode & stat.S_ISVTX or os.path.ismount(self._root)
         if (single_rename and not removals) or shared:
             return None
-        try:
+        try:  # This takes the parent's lock. Locks are only ever nested upwards, so runs cannot deadlock.
             return os.path.join(outside.path, "mirror")
         except OSError:
             return None
 
 
+def _link_new(staged: str, target: str) -> bool:
+    """Publish a file in a way that cannot replace another program's. False where that cannot be done."""
+    try:
+        os.link(staged, target)
+    except FileExistsError:
+        raise TargetExistsError(target) from None
+    except OSError:  # There are no hard links, or its folder is new too.
+        return False
+    return True
+
+
 def _move_in(root: str, new: str, files: list[str], removals: list[str]) -> None:
     """Rename staged files into place in order; a folder that is new goes in whole."""
+    moves = []
     for name in files:
         while os.path.dirname(name) and not os.path.lexists(os.path.join(root, os.path.dirname(name))):
             name = os.path.dirname(name)
-        if os.path.lexists(os.path.join(root, new, name)):
-            os.replace(os.path.join(root, new, name), os.path.join(root, name))
+        moves.append(name)
+    for name in dict.fromkeys(moves):
+        os.replace(os.path.join(root, new, name), os.path.join(root, name))
     for name in removals:
         with suppress(FileNotFoundError):
             os.unlink(os.path.join(root, name))
@@ -137,18 +155,18 @@ def _swap(root: str, mirror: str, new: str, files: list[str], removals: list[str
     out of sight and then swapped back, so that it keeps its identity for shells and open handles.
     """
     try:
-        linked = _link_tree(root, mirror, skip={new.split(os.sep)[0], *files, *removals})
-        for name in files:
+        linked = _link_tree(root, mirror, skip={new.split(os.sep)[0], LOCK_FILE, *files, *removals})
+        # The mirror has the same lock file, so the folder stays locked under either name.
+        for origin, name in [("", LOCK_FILE), *((new, name) for name in files)]:
             os.makedirs(os.path.dirname(os.path.join(mirror, name)), exist_ok=True)
-            os.link(os.path.join(root, new, name), os.path.join(mirror, name))
+            os.link(os.path.join(root, origin, name), os.path.join(mirror, name))
             linked.add(os.lstat(os.path.join(mirror, name)).st_ino)
     except OSError:
         return False
-    with locked(mirror):
-        if not _core.exchange_paths(os.fsencode(root), os.fsencode(mirror)):
-            return False
-        _move_in(mirror, new, files, removals)
-        _core.exchange_paths(os.fsencode(root), os.fsencode(mirror))
+    if not _core.exchange_paths(os.fsencode(root), os.fsencode(mirror)):
+        return False
+    _move_in(mirror, new, files, removals)
+    _core.exchange_paths(os.fsencode(root), os.fsencode(mirror))
     for parent, _, names in os.walk(mirror):  # Keep what another program created in that instant.
         for path in (os.path.join(parent, name) for name in names):
             if os.lstat(path).st_ino not in linked:
@@ -157,6 +175,7 @@ def _swap(root: str, mirror: str, new: str, files: list[str], removals: list[str
 
 
 def _link_tree(root: str, mirror: str, skip: set[str]) -> set[int]:
+    """Copy a folder as hard links, and return the inodes of its files."""
     linked: set[int] = set()
     pending = [""]
     count = 0
@@ -168,7 +187,7 @@ def _link_tree(root: str, mirror: str, skip: set[str]) -> set[int]:
             if name in skip:
                 continue
             count += 1
-            if count > _MOST_MIRRORED or is_workspace(os.path.basename(name)):
+            if count > _MOST_MIRRORED or is_ours(os.path.basename(name)):
                 raise OSError("the folder is too large, or another run is using it")
             status = os.lstat(os.path.join(root, name))
             if stat.S_ISDIR(status.st_mode):

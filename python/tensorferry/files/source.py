@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import os
 import posixpath
-import sys
-from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from tensorferry import _core
 from tensorferry.errors import InputError, near_miss, system_errors
+from tensorferry.files.archives import is_tar, read_tar
+from tensorferry.files.folder import Folder, LocalFolder, is_confined
 from tensorferry.files.names import is_command, is_url
+from tensorferry.files.specifier import Specifier
 from tensorferry.files.spool import Spool
-
-if TYPE_CHECKING:
-    from tensorferry.containers.zips import Archive
+from tensorferry.files.streams import read_input
+from tensorferry.files.unpacking import SpanFile, unpack
 
 PathLike = str | os.PathLike[str]
 
-_MOST_LAYERS = 3  # of compression around one file
+
+class Checksummed(Protocol):
+    """An archive whose records have stored CRCs."""
+
+    def __iter__(self) -> Iterator[str]: ...
+
+    def __getitem__(self, name: str, /) -> _core.Span: ...
+
+    def crc(self, name: str, /) -> int: ...
 
 
 class Inputs:
@@ -29,49 +38,19 @@ class Inputs:
         self.name = name
         self.locations: list[str] = []
         self.size = 0
-        self.archives: list[Archive] | None = None  # `check` sets a list, to be given every zip among them
+        # If this is set to a list, every zip among the files adds itself, so that its CRCs can be checked.
+        self.archives: list[Checksummed] | None = None
 
-
-class Folder(ABC):
-    """A directory, a tar archive or a remote prefix. Names are relative, with forward slashes."""
-
-    location: str
-
-    @abstractmethod
-    def names(self) -> list[str]:
-        """Every file below it, sorted."""
-
-    @abstractmethod
-    def has(self, name: str) -> bool: ...
-
-    @abstractmethod
-    def span(self, name: str) -> _core.Span: ...
-
-    def locate(self, name: str) -> str:
-        return posixpath.join(self.location, name)
-
-
-class LocalFolder(Folder):
-    def __init__(self, location: str) -> None:
-        self.location = location
-
-    def names(self) -> list[str]:
-        def refuse(error: OSError) -> None:
-            raise error
-
-        top = self.location or "."
-        found = []
-        with system_errors(f"list {top}"):
-            for parent, folders, files in os.walk(top, onerror=refuse):
-                folders[:] = [name for name in folders if not name.startswith(".")]
-                found += [os.path.relpath(os.path.join(parent, name), top) for name in files]
-        return sorted(found)
-
-    def has(self, name: str) -> bool:
-        return os.path.isfile(self.locate(name))
-
-    def span(self, name: str) -> _core.Span:
-        return _core.Span.open(os.fsencode(self.locate(name)))
+    @staticmethod
+    def joining(several: Iterable[Inputs]) -> Inputs:
+        """The inputs of a checkpoint that is made from several others."""
+        first, *others = dict.fromkeys(several)
+        if not others:
+            return first
+        joined = Inputs(first.name)
+        joined.locations = [location for inputs in (first, *others) for location in inputs.locations]
+        joined.size = sum(inputs.size for inputs in (first, *others))
+        return joined
 
 
 class Source:
@@ -86,12 +65,15 @@ class Source:
     ) -> None:
         self.location = location
         self.inputs = inputs
+        self.specifier = Specifier((location,))  # how the user named it
         self.cache: dict[str, Any] = {}  # lets several formats look at one parse
         self._parent = parent
-        self._content = _unpack(content, location) if isinstance(content, _core.Span) else content
+        self._content = content
         if isinstance(content, _core.Span):
+            span = unpack(content, location)
+            self._content = read_tar(span, location) if is_tar(span) else span
             inputs.locations.append(location)
-            inputs.size += max(getattr(self._content, "size", 0), 1)
+            inputs.size += max(span.size, 1)
 
     @staticmethod
     def open(location: PathLike, inputs: Inputs | None = None) -> Source:
@@ -99,7 +81,7 @@ class Source:
         location = os.fspath(location)
         inputs = inputs or Inputs(location)
         if location == "-":
-            return Source("standard input", _drain(sys.stdin.buffer, "standard input"), inputs)
+            return Source("standard input", _drain(read_input, "standard input"), inputs)
         folder: Folder
         if is_url(location):
             from tensorferry.files.remote import RemoteFolder
@@ -114,6 +96,20 @@ class Source:
         else:
             folder, name = LocalFolder(os.path.dirname(location)), os.path.basename(location)
         return Source(location, folder.span(name), inputs, (folder, name))
+
+    def download(self) -> None:
+        """Copy a remote file into a temporary one, for a reader that goes through all of it, perhaps twice."""
+        if isinstance(self._content, _core.Span) and self._content.is_remote:
+            self._content.will_read()
+            self._content = _drain(SpanFile(self._content).read, self.location)
+            self.cache.clear()
+
+    def enter(self, files: Folder) -> None:
+        """From now on, stand for the files of the archive that this file has turned out to be."""
+        self._content = files
+        for cached in ("head", "text_start", "text_head", "members"):
+            vars(self).pop(cached, None)
+        self.cache.clear()
 
     @property
     def is_folder(self) -> bool:
@@ -130,6 +126,7 @@ class Source:
 
     @property
     def span(self) -> _core.Span:
+        """The bytes of a file."""
         if isinstance(self._content, Folder):
             raise InputError(f"{self.location}: this format is a single file, not a folder or an archive")
         return self._content
@@ -156,10 +153,43 @@ class Source:
         """The files below a folder; empty for a file."""
         return self._content.names() if isinstance(self._content, Folder) else []
 
+    def has(self, name: str) -> bool:
+        """Whether this is a folder with a file of that name."""
+        return isinstance(self._content, Folder) and self._content.has(self._confined(name))
+
     def member(self, name: str) -> Source:
+        """Open one of a folder's files."""
+        return self._open_in(self._folder, self._confined(name))
+
+    def raw_member(self, name: str) -> _core.Span:
+        """The bytes of a folder's file as they are stored, even if they look compressed."""
+        span = self._folder.span(self._confined(name))
+        self.inputs.locations.append(self._folder.locate(name))
+        self.inputs.size += span.size
+        return span
+
+    def subfolder(self, name: str) -> Source:
+        """A folder inside this one, which need not exist."""
+        folder = self._folder.subfolder(self._confined(name))
+        return Source(folder.location, folder, self.inputs, (self._folder, name))
+
+    @property
+    def parent(self) -> Source | None:
+        """The folder that holds this file or folder, if that is known."""
+        if self._parent is not None:
+            folder, name = self._parent
+            folder = folder.subfolder(posixpath.dirname(name)) if "/" in name else folder
+        elif isinstance(self._content, LocalFolder):
+            folder = LocalFolder(os.path.normpath(os.path.join(self.location, os.pardir)))
+        else:
+            return None
+        return Source(folder.location, folder, self.inputs)
+
+    @property
+    def _folder(self) -> Folder:
         if not isinstance(self._content, Folder):
             raise InputError(f"{self.location}: it is not a folder")
-        return self._open_in(self._content, self._confined(name))
+        return self._content
 
     def sibling(self, name: str) -> Source | None:
         """The file with this name relative to this file's folder, if there is one."""
@@ -176,6 +206,7 @@ class Source:
         return Source(folder.locate(name), folder.span(name), self.inputs, (folder, name))
 
     def _confined(self, name: str) -> str:
+        """A name that came out of a file, normalised. It may not lead outside the folder."""
         if not is_confined(name):
             raise InputError(f"{self.location}: it refers to {name!r}, which is outside its folder")
         return posixpath.normpath(name)
@@ -192,33 +223,10 @@ def open_raw(location: PathLike) -> _core.Span:
     return folder.span(name)
 
 
-def is_confined(name: str) -> bool:
-    """Whether a name that came out of a file stays below the folder that it is relative to."""
-    return not (name.startswith("/") or ".." in name.split("/") or "\0" in name or "://" in name)
-
-
-def _unpack(span: _core.Span, label: str) -> _core.Span | Folder:
-    packed_size = span.size
-    for _ in range(_MOST_LAYERS):
-        head = span.read(0, 10)
-        is_bzip2 = head.startswith(b"BZh") and head[4:] in (b"1AY&SY", b"\x17rE8P\x90")
-        # A safetensors header's length can begin like gzip, but its '{' is no valid flags byte there.
-        if not is_bzip2 and not (head.startswith(b"\x1f\x8b\x08") and head[8:9] != b"{"):
-            break
-        with Spool(label, compressed_size=packed_size) as spool:
-            spool.inflate(span, "bzip2" if is_bzip2 else "gzip")
-            span = spool.finish()
-    if span.read(257, 6) in (b"ustar\0", b"ustar "):
-        from tensorferry.files.tar import TarFolder
-
-        if TarFolder.begins(span):
-            return TarFolder(span, label)
-    return span
-
-
-def _drain(stream: Any, label: str) -> _core.Span:
+def _drain(read: Callable[[int], bytes], label: str) -> _core.Span:
+    """Copy all that `read` gives into a temporary file."""
     with Spool(label) as spool, system_errors(f"read {label}"):
-        spool.pour(stream.read)
+        spool.pour(read)
         return spool.finish()
 
 
@@ -240,4 +248,4 @@ def _read_special_file(location: str) -> _core.Span:
         if not stat.S_ISFIFO(mode):
             raise InputError(f"{location}: it is a device or a socket, not a file")
         with open(location, "rb") as pipe:
-            return _drain(pipe, location)
+            return _drain(pipe.read, location)

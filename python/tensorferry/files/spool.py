@@ -5,17 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from tensorferry import _core, limits
-from tensorferry.errors import InputError, system_errors
+from tensorferry import _core, runtime
+from tensorferry.errors import system_errors
+from tensorferry.files.streams import write_all
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 CHUNK = 1 << 20
+_WORTH_A_THREAD = 8 * CHUNK
+
+# A model of constant weights packs a thousandfold or more, so up to this size the ratio is not limited.
+_LARGEST_CONSTANT_MODEL = 4 << 30
 
 
 class Spool:
-    """A file with no name, in TMPDIR, that disappears with the last span of it."""
+    """A file with no name, in TMPDIR, that disappears with the last span of it.
+
+    Args:
+        label: What messages call the data.
+        compressed_size: If the data is being unpacked, its packed size, which limits how much may be written.
+    """
 
     def __init__(self, label: str, *, compressed_size: int | None = None) -> None:
         import tempfile
@@ -30,59 +40,45 @@ class Spool:
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self.descriptor = self._file.fileno()
         self.size = 0
+        self._begins_blank = False
 
     def write(self, data: Buffer) -> None:
-        rest = memoryview(data)
-        self.size += rest.nbytes
-        if self._compressed_size is not None:
-            limits.check_ratio(
+        """Append data."""
+        view = memoryview(data)
+        if not self.size:
+            self._begins_blank = not any(view[:4096])  # A model begins with a header.
+        self.size += view.nbytes
+        if self._compressed_size is not None and (self._begins_blank or self.size > _LARGEST_CONSTANT_MODEL):
+            runtime.check_ratio(
                 "expansion", self.size, self._compressed_size, f"{self._label}: the unpacked data"
             )
         with system_errors(self._action):
-            while rest:
-                rest = rest[self._file.write(rest) :]
+            write_all(self._file, view)
 
     def pour(self, read: Callable[[int], bytes]) -> None:
-        while chunk := read(CHUNK):
-            self.write(chunk)
-
-    def inflate(self, packed: _core.Span, method: str) -> None:
-        """Append the content of deflate, gzip or bzip2 data. The last two may have several streams."""
-        import bz2
-        import zlib
-
-        offset, pending = 0, b""
-        while True:
-            decoder = (
-                bz2.BZ2Decompressor()
-                if method == "bzip2"
-                else zlib.decompressobj(31 if method == "gzip" else -15)
-            )
-            starved = not pending
-            while not decoder.eof:
-                if starved:
-                    pending = packed.read(offset, CHUNK)
-                    offset += len(pending)
-                    if not pending:
-                        raise InputError(
-                            f"{self._label}: the {method} data ends early; the file may be cut off"
-                        )
-                try:
-                    chunk = decoder.decompress(pending, CHUNK)
-                except (zlib.error, OSError) as error:
-                    raise InputError(f"{self._label}: the {method} data is damaged ({error})") from error
-                self.write(chunk)
-                pending = getattr(decoder, "unconsumed_tail", b"")
-                starved = not chunk and not pending
-            pending = decoder.unused_data
-            if method == "deflate" or not (pending + packed.read(offset, 2)).startswith((b"\x1f\x8b", b"BZ")):
+        """Append all that `read` gives. Past the first chunks, a second thread writes while this one reads."""
+        while self.size < _WORTH_A_THREAD or _core.thread_count() == 1:
+            if not (chunk := read(CHUNK)):
                 return
+            self.write(chunk)
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1) as writer:
+            chunk = read(CHUNK)
+            while chunk:
+                written = writer.submit(self.write, chunk)
+                chunk = read(CHUNK)
+                written.result()
 
     def finish(self) -> _core.Span:
+        """What has been written, as a span that outlives the spool."""
         return _core.Span.adopt(self.descriptor, self._label)
+
+    def close(self) -> None:
+        self._file.close()
 
     def __enter__(self) -> Spool:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._file.close()
+        self.close()

@@ -1,9 +1,8 @@
-"""Text that people type: it reads the same with a byte order mark, CRLF, or no final newline."""
+"""Reading text, JSON and YAML. A byte order mark, CRLF or a missing final newline makes no difference."""
 
 from __future__ import annotations
 
 import codecs
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -32,6 +31,8 @@ def read_text(file: PathLike | Source) -> str:
 
 
 def parse_json(text: str | bytes, place: str, first_line: int = 1, **options: Any) -> Any:
+    import json
+
     try:
         return json.loads(text, **options)
     except json.JSONDecodeError as error:
@@ -39,6 +40,13 @@ def parse_json(text: str | bytes, place: str, first_line: int = 1, **options: An
         raise InputError(f"{place}, line {line}: invalid JSON ({error.msg}, column {error.colno})") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{place}: invalid JSON ({error})") from None
+
+
+def json_text(value: Any, **options: Any) -> str:
+    """As `json.dumps`. Most conversions need no JSON, so the module is imported on first use."""
+    import json
+
+    return json.dumps(value, **options)
 
 
 def read_json(file: PathLike | Source) -> Any:
@@ -54,16 +62,22 @@ def content_lines(file: PathLike | Source) -> Iterator[tuple[int, str]]:
 
 
 class YamlMapping(dict[Any, Any]):
-    """A mapping that remembers where it was written, for messages."""
+    """A mapping that remembers its line, for messages, and how its plain values were spelled."""
 
     line = 1
+    spellings: dict[str, str]
 
 
-def read_yaml(file: PathLike | Source) -> Any:
-    """Plain data only. Mappings are `YamlMapping`s, and a key that is given twice is an error."""
+def read_yaml(file: PathLike | Source, *, trusted: bool = False) -> Any:
+    """Plain data only. Mappings are `YamlMapping`s, and a key that is given twice is an error.
+
+    A `trusted` file goes to the C parser, which is ten times as fast but crashes on deep enough nesting.
+    """
     import yaml
 
-    class Loader(yaml.SafeLoader):
+    base: Any = yaml.CSafeLoader if trusted and yaml.__with_libyaml__ else yaml.SafeLoader
+
+    class Loader(base):  # type: ignore[misc]
         pass
 
     def construct_mapping(loader: Loader, node: yaml.MappingNode) -> YamlMapping:
@@ -76,6 +90,7 @@ def read_yaml(file: PathLike | Source) -> Any:
             seen.add(key.value if isinstance(key, yaml.ScalarNode) else None)
         mapping = YamlMapping(loader.construct_mapping(node, deep=True))
         mapping.line = node.start_mark.line + 1
+        mapping.spellings = {key.value: item.value for key, item in node.value if isinstance(item.value, str)}
         return mapping
 
     def expanded_size(node: Any, sizes: dict[int, int]) -> int:

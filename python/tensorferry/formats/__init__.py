@@ -1,138 +1,150 @@
-"""The registry. A format is a module with these functions, and a line in `FORMATS`:
+"""The built-in formats and network families, as rows of the registry. Listing them imports none."""
 
-    recognise(source: Source) -> bool            by content, cheaply
-    read(source: Source) -> Checkpoint           describing tensors, not loading them
-    write(checkpoint, target: Target) -> Plan    laying the file out, not filling it
+from tensorferry.plugin.contract import Family, Format
+from tensorferry.plugin.registry import Registry
 
-It may also have the hooks `interpret`, `select`, `adopt` and `as_read_back`; see docs/architecture.md.
-"""
-
-from __future__ import annotations
-
-import importlib
-from collections.abc import Callable, Collection, Iterable
-from types import ModuleType
-from typing import Any, NamedTuple
-
-from tensorferry import _core, dtypes
-from tensorferry.checkpoint import Checkpoint
-from tensorferry.errors import InputError, UsageError, listing, near_miss
-from tensorferry.files.names import split_compression, split_specifier
-from tensorferry.files.source import Source
-from tensorferry.tensor import Tensor
-from tensorferry.tree import plain_paths
+_FROM_SEQUENTIAL = "tensorferry.nn.sequential:as_nnet1"
 
 
-class Format(NamedTuple):
-    name: str
-    module_name: str
-    suffixes: tuple[str, ...]
-    keeps_ties: bool = False
-
-    @property
-    def module(self) -> ModuleType:
-        return importlib.import_module(f"{__name__}.{self.module_name}")
+def _trainer(name: str, module: str, *piece_marks: str) -> Format:
+    reader = f"tensorferry.formats.trainers.{module}:READER"
+    return Format(name, reader, folders=True, files=False, piece_marks=piece_marks)
 
 
 # In the order of recognition: the surest signatures first, and plain pickles after their dialects.
+# The first that has a `file_name` is what a folder gets by default.
 FORMATS = (
-    Format("safetensors", "safetensors", (".safetensors",)),
-    Format("torch", "torch", (".pt", ".pth", ".bin", ".ckpt", ".pth.tar"), keeps_ties=True),
-    Format("npz", "npz", (".npz",)),
-    Format("npy", "npy", (".npy",)),
-    Format("kaldi", "kaldi", (".nnet", ".mdl", ".raw", ".mat", ".vec", ".dbn", ".feature_transform")),
-    Format("kaldi-text", "kaldi", (".txt", ".mvn")),
-    Format("ark", "kaldi.archive", (".ark",)),
-    Format("ark-text", "kaldi.archive", (".ark.txt",)),
-    Format("t7", "torch7", (".t7",), keeps_ties=True),
-    Format("paddle", "paddle", (".pdparams", ".pdopt")),
-    Format("pdnn", "pdnn", (".param",)),
-    Format("pickle", "pickle", (".pkl", ".pickle"), keeps_ties=True),
+    Format(
+        "safetensors",
+        "tensorferry.formats.safetensors:READER",
+        "tensorferry.formats.safetensors:WRITER",
+        suffixes=(".safetensors",),
+        keeps=("metadata",),
+        file_name="model.safetensors",
+        indexed=True,
+    ),
+    # Before PyTorch's own folders, since one of Megatron's is such a folder with more to it.
+    _trainer("deepspeed", "deepspeed", "_model_states.pt", "_optim_states.pt"),
+    _trainer("fsdp", "fsdp", "_world_size_", ".DTensor", ".ShardedTensor"),
+    _trainer("megatron", "megatron", "model_optim_rng.pt", "model_rng.pt", "common.pt"),
+    _trainer("meta-llama", "meta", "consolidated."),
+    _trainer("sharded-safetensors", "sharded_safetensors", "DCP_SHARDING_INFO"),
+    Format(
+        "torch",
+        "tensorferry.formats.torch:READER",
+        "tensorferry.formats.torch.writer:WRITER",
+        suffixes=(".pt", ".pth", ".bin", ".ckpt", ".pth.tar"),
+        folders=True,
+        keeps=("ties", "metadata"),
+        file_name="pytorch_model.bin",
+        indexed=True,
+        piece_marks=(".distcp", "checkpoint.metadata.Metadata"),
+    ),
+    Format(
+        "npz",
+        "tensorferry.formats.npz:READER",
+        "tensorferry.formats.npz:WRITER",
+        suffixes=(".npz",),
+        magic=(b"PK",),
+    ),
+    Format(
+        "npy",
+        "tensorferry.formats.npy:READER",
+        "tensorferry.formats.npy:WRITER",
+        suffixes=(".npy",),
+        magic=(b"\x93NUMPY",),
+    ),
+    Format(
+        "gguf",
+        "tensorferry.formats.gguf:READER",
+        suffixes=(".gguf",),
+        magic=(b"GGUF",),
+        indexed=True,
+        folders=True,
+    ),
+    # Before the formats with no magic: a data shard can begin with any bytes, and is known by its name.
+    Format(
+        "tensorflow",
+        "tensorferry.formats.tensorflow:READER",
+        suffixes=(".pb", ".index"),
+        folders=True,
+        prefix_endings=(".index", "-00000-of-00001"),
+    ),
+    Format(
+        "kaldi",
+        "tensorferry.formats.kaldi.file:READER",
+        "tensorferry.formats.kaldi.file.models:WRITER",
+        suffixes=(".nnet", ".mdl", ".raw", ".mat", ".vec", ".dbn", ".feature_transform"),
+        from_module=_FROM_SEQUENTIAL,
+    ),
+    Format(
+        "kaldi-text",
+        "tensorferry.formats.kaldi.file:READER",
+        "tensorferry.formats.kaldi.file.models:WRITER",
+        suffixes=(".txt", ".mvn"),
+        from_module=_FROM_SEQUENTIAL,
+    ),
+    Format(
+        "ark",
+        "tensorferry.formats.kaldi.file.table:READER",
+        "tensorferry.formats.kaldi.file.table:WRITER",
+        suffixes=(".ark",),
+        table="tensorferry.formats.kaldi.file.table:TABLE",
+        specifiers="tensorferry.formats.kaldi.specifiers:parse",
+    ),
+    Format(
+        "ark-text",
+        "tensorferry.formats.kaldi.file.table:READER",
+        "tensorferry.formats.kaldi.file.table:WRITER",
+        suffixes=(".ark.txt",),
+        table="tensorferry.formats.kaldi.file.table:TABLE",
+        specifiers="tensorferry.formats.kaldi.specifiers:parse",
+    ),
+    Format(
+        "t7",
+        "tensorferry.formats.torch7.file:READER",
+        "tensorferry.formats.torch7.file.writer:WRITER",
+        suffixes=(".t7",),
+        keeps=("ties",),
+    ),
+    Format(
+        "paddle",
+        "tensorferry.formats.paddle:READER",
+        "tensorferry.formats.paddle.pickles:WRITER",
+        suffixes=(".pdparams", ".pdopt"),
+        folders=True,
+        prefix_endings=(".pdparams", ".pdiparams"),
+    ),
+    Format("onnx", "tensorferry.formats.onnx:READER", suffixes=(".onnx",), magic=(b"\x08",)),
+    Format("flax", "tensorferry.formats.flax:READER", suffixes=(".msgpack", ".mpack")),
+    Format(
+        "hdf5",
+        "tensorferry.formats.hdf5:READER",
+        suffixes=(".h5", ".hdf5", ".keras", ".weights.json"),
+        folders=True,
+        extra="hdf5",
+    ),
+    Format(
+        "pdnn",
+        "tensorferry.formats.pdnn.file:READER",
+        "tensorferry.formats.pdnn.file.writer:WRITER",
+        suffixes=(".param",),
+        borrowed_suffixes=(".pkl", ".pickle"),
+    ),
+    Format(
+        "pickle",
+        "tensorferry.formats.pickle:READER",
+        "tensorferry.formats.pickle:WRITER",
+        suffixes=(".pkl", ".pickle"),
+        keeps=("ties",),
+    ),
 )
 
+FAMILIES = (
+    Family("kaldi", "tensorferry.formats.kaldi.network.hooks:HOOKS", kinds=("nnet1", "nnet2", "nnet3")),
+    Family("fsmn", "tensorferry.formats.fsmn.network.hooks:HOOKS", kinds=("nnet1",)),
+    Family("torch7", "tensorferry.formats.torch7.network.hooks:HOOKS", kinds=("torch7",)),
+    Family("pdnn", "tensorferry.formats.pdnn.network.hooks:HOOKS", kinds=("pdnn-cfg",), formats=("pdnn",)),
+)
 
-class Target(NamedTuple):
-    """What a writer is told about the file that it lays out."""
-
-    format: str
-    location: str
-    pickle_protocol: int | None = None
-
-    def values(self, name: str, tensor: Tensor, supported: Collection[str]) -> _core.View:
-        """A tensor's values, or an error that says why this format cannot hold them and what helps."""
-        try:
-            view = tensor._view
-        except InputError as error:
-            raise InputError(f"cannot write tensor {name!r} as {self.format}: {error}") from None
-        if view.dtype in supported:
-            return view
-        if view.dtype.startswith("void"):
-            advice = "say what its bytes are with --void-as (such as --void-as bfloat16)"
-        elif dtypes.kind(view.dtype) == "float":
-            advice = "--dtype float32 widens it exactly"
-        else:
-            advice = "leave it out with --exclude, or choose another format with --to"
-        raise InputError(f"cannot write tensor {name!r}: {self.format} has no {view.dtype}; {advice}")
-
-    def wide_floats(self, name: str, tensor: Tensor, checkpoint: Checkpoint) -> _core.View:
-        """For formats that have only float32 and float64."""
-        if (
-            tensor.kind == "dense"
-            and dtypes.kind(tensor.dtype) == "float"
-            and dtypes.item_size(tensor.dtype) < 4
-        ):
-            checkpoint.warn(
-                f"{self.format} has no {tensor.dtype}, so it was widened to float32, which is exact"
-            )
-            tensor = tensor.cast("float32")
-        return self.values(name, tensor, ("float32", "float64"))
-
-    def only_tensor(self, checkpoint: Checkpoint, alternative: str) -> tuple[str, Tensor]:
-        """For formats that hold one tensor."""
-        if len(checkpoint) != 1:
-            raise InputError(
-                f"{self.format} holds one tensor but there are {len(checkpoint)}; "
-                f"choose one with --select, or {alternative}"
-            )
-        self.warn_if_flattened(checkpoint)
-        return next(iter(checkpoint.items()))
-
-    def warn_if_flattened(self, checkpoint: Checkpoint) -> None:
-        """For formats that hold named tensors and nothing else."""
-        if lost := plain_paths(checkpoint.tree):
-            checkpoint.warn(
-                f"{self.format} holds only tensors, so these values are left out: {listing(lost)}"
-            )
-        self.warn_if_network_is_lost(checkpoint)
-
-    def warn_if_network_is_lost(self, checkpoint: Checkpoint) -> None:
-        if checkpoint.network:
-            checkpoint.warn(
-                f"{self.format} cannot hold the network's layers; the way back needs --like with the original"
-            )
-
-
-def named(name: str) -> Format:
-    for format in FORMATS:
-        if format.name == name:
-            return format
-    names = [format.name for format in FORMATS]
-    raise UsageError(f"unknown format {name!r}{near_miss(name, names)}; the formats are {', '.join(names)}")
-
-
-def for_name(location: str) -> Format | None:
-    """The format that Kaldi's specifier names, or else the suffix under any compression."""
-    words, path = split_specifier(location)
-    if words:
-        return named("ark-text" if "t" in words else "ark")
-    name = split_compression(path)[0].lower()
-    matches = [(len(suffix), f) for f in FORMATS for suffix in f.suffixes if name.endswith(suffix)]
-    return max(matches)[1] if matches else None
-
-
-def recognise(source: Source, candidates: Iterable[Format] = FORMATS) -> Format | None:
-    return next((format for format in candidates if format.module.recognise(source)), None)
-
-
-def hook(format_name: str | None, function: str) -> Callable[..., Any] | None:
-    return getattr(named(format_name).module, function, None) if format_name else None
+registry = Registry(FORMATS, FAMILIES)

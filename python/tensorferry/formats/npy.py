@@ -5,9 +5,9 @@ from __future__ import annotations
 from tensorferry import _core
 from tensorferry.checkpoint import Checkpoint
 from tensorferry.containers import npy
-from tensorferry.containers.unpickling import Unpickler
+from tensorferry.containers.unpickling import Unpickler, embedded
 from tensorferry.files.source import Source
-from tensorferry.formats import Target
+from tensorferry.plugin import Reader, Target, Writer
 
 
 def recognise(source: Source) -> bool:
@@ -16,7 +16,7 @@ def recognise(source: Source) -> bool:
 
 def read(source: Source) -> Checkpoint:
     unpickler = Unpickler()
-    return unpickler.checkpoint(npy.read(source.span, unpickler))
+    return unpickler.checkpoint(embedded.read_sequence(unpickler, source.span, first="npy"))
 
 
 def write(checkpoint: Checkpoint, target: Target) -> _core.Plan:
@@ -26,3 +26,7 @@ def write(checkpoint: Checkpoint, target: Target) -> _core.Plan:
     plan.add_bytes(header)
     plan.add_tensor(values, name)
     return plan
+
+
+READER = Reader(recognise, read)
+WRITER = Writer(write)

@@ -6,32 +6,32 @@ from tensorferry import _core
 from tensorferry.checkpoint import Checkpoint
 from tensorferry.containers import npy, zips
 from tensorferry.containers.unpickling import Unpickler
-from tensorferry.errors import InputError, about, listing
-from tensorferry.files.source import Source, is_confined
-from tensorferry.formats import Target
+from tensorferry.errors import InputError, listing
+from tensorferry.files.folder import is_confined
+from tensorferry.files.source import Source
+from tensorferry.plugin import Reader, Target, Writer
 
 
 def recognise(source: Source) -> bool:
     if not zips.is_zip(source):
         return False
     archive = zips.Archive.of(source)
-    return not archive or any(name.endswith(".npy") for name in archive)
+    if any(map(archive.ending_with, zips.CHECKPOINT_SUFFIXES)):
+        return False
+    return not archive or bool(archive.ending_with(".npy"))
 
 
 def read(source: Source) -> Checkpoint:
-    archive, unpickler, tree = zips.Archive.of(source), Unpickler(), {}
-    for member in archive:
-        if member.endswith(".npy"):
-            with about(f"member {member!r}"):
-                tree[member.removesuffix(".npy")] = npy.read(archive[member], unpickler)
-    if others := [member for member in archive if not member.endswith(".npy")]:
-        unpickler.warnings.append(f"members that are not arrays were ignored: {listing(others)}")
+    archive, unpickler = zips.Archive.of(source), Unpickler()
+    tree = npy.read_members(archive, unpickler.load)
+    if others := archive.unopened():
+        unpickler.doubt(f"members that are not arrays were ignored: {listing(others)}")
     return unpickler.checkpoint(tree)
 
 
 def write(checkpoint: Checkpoint, target: Target) -> _core.Plan:
     target.warn_if_flattened(checkpoint)
-    archive = zips.ArchiveWriter()
+    archive = _core.ZipWriter()
     for name, tensor in checkpoint.items():
         if not is_confined(name):
             raise InputError(
@@ -39,3 +39,7 @@ def write(checkpoint: Checkpoint, target: Target) -> _core.Plan:
             )
         archive.add(f"{name or 'arr_0'}.npy", *npy.lay_out(name, tensor, target), label=name)
     return archive.finish()
+
+
+READER = Reader(recognise, read)
+WRITER = Writer(write)

@@ -1,13 +1,14 @@
-"""A rule as it acts in one direction."""
+"""The rules of a map, as they act in one direction."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from tensorferry.maps.operations import Operation
 from tensorferry.maps.patterns import Binding, Pattern
-from tensorferry.tensor import Tensor
+from tensorferry.maps.sizes import Expression
+from tensorferry.maps.steps import Steps
+from tensorferry.tensors.tensor import Tensor
 
 Action = Literal["convert", "drop", "ask", "merge", "copy", "warn", "refuse"]
 
@@ -53,7 +54,7 @@ class Conditions(NamedTuple):
 class Rule(NamedTuple):
     """What `action` does with the tensors that match `inputs`:
 
-    convert  passes them through `operations`, and names the results by `outputs`
+    convert  passes them through `steps`, and names the results by `outputs`
     drop     leaves the tensor out; `text` is the reason
     ask      stops; `text` tells the user what to do
     merge    leaves the tensor out if it equals the incoming one that `outputs` names
@@ -67,11 +68,47 @@ class Rule(NamedTuple):
     action: Action
     inputs: Sequence[Pattern] = ()
     outputs: Sequence[Pattern] = ()
-    operations: Sequence[Operation] = ()
+    steps: Steps = Steps([], 1, 1)
     when: Conditions = Conditions()
     layer: str | None = None
     text: str = ""
     optional: bool = True
+    recalls: bool = False  # whether it is the way back of a map that remembers
+
+    def sized(self, sizes: Callable[[str], int]) -> Rule:
+        """The rule with the formulas in its patterns worked out."""
+        sibling, without = (
+            pattern and pattern.sized(sizes) for pattern in (self.when.sibling, self.when.without)
+        )
+        return self._replace(
+            inputs=[pattern.sized(sizes) for pattern in self.inputs],
+            outputs=[pattern.sized(sizes) for pattern in self.outputs],
+            when=self.when._replace(sibling=sibling, without=without),
+        )
+
+
+class RuleSet(NamedTuple):
+    """All that a map says.
+
+    Attributes:
+        rules: The rules in the direction of use.
+        opposite: The rules in the other direction.
+        keeps_unmatched: Whether a tensor that no rule matches keeps its name, or is an error.
+        sizes: The sizes that the map defines, each by one or more expressions.
+        size_names: Every size that it defines or uses.
+        remember: The label of the notes that it leaves for its way back, if it leaves any.
+    """
+
+    rules: Sequence[Rule]
+    opposite: Sequence[Rule]
+    keeps_unmatched: bool
+    sizes: Mapping[str, Sequence[Expression]]
+    size_names: frozenset[str]
+    remember: str | None = None
+
+    @property
+    def layer_kinds(self) -> list[str]:
+        return sorted({kind for rule in self.rules for kind in rule.when.layers})
 
 
 def _length(tensor: Tensor, axis: int) -> int | None:

@@ -1,18 +1,13 @@
-"""Networks as PyTorch modules that compute what their own frameworks compute.
-
-Each family is a package with `claims(checkpoint)` and `build(checkpoint, source, *, options...)`.
-"""
+"""Networks as PyTorch modules that compute what their own frameworks compute."""
 
 from __future__ import annotations
 
-import importlib
-import inspect
+import os
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from tensorferry import interop, reading
-from tensorferry.errors import InputError, UsageError, about, listing
 from tensorferry.files.source import PathLike
+from tensorferry.nn import families
 from tensorferry.nn.registry import Layer, register_layer
 
 if TYPE_CHECKING:
@@ -20,33 +15,18 @@ if TYPE_CHECKING:
 
 __all__ = ["Layer", "register_layer", "to_module"]
 
-# An FSMN in Kaldi text is also an nnet1 network, so it is asked first.
-_FAMILIES = ("fsmn", "kaldi", "torch7", "pdnn")
-
 
 def to_module(path: PathLike, **options: Any) -> torch.nn.Module:
-    """A Kaldi, Torch7, FSMN or PDNN network, or a file converted from one, as a module in eval mode.
+    """Build a module, in eval mode, that computes what a network's own framework computes.
 
-    The options depend on the family; docs/modules.md lists them.
+    Args:
+        path: A Kaldi, Torch7, FSMN or PDNN network, or a file that was converted from one.
+        options: For Kaldi: `output`, the node to compute or a list of nodes; `frame_subsampling`, to give only
+            every n-th frame; `priors`, to subtract the log priors; `whole_utterance`, to give one row for each
+            utterance. For Torch7: `select`, the dotted path of the network in the file. For FSMN: `config`,
+            its YAML file. For PDNN: `activation`, that of the hidden layers; `cfg`, its .cfg file.
     """
-    interop.import_torch()
-    source = reading.locate(path)
-    checkpoint = reading.interpreted(reading.read(source))
-    checkpoint._check_growth()
-    for name in _FAMILIES:
-        family = importlib.import_module(f"{__name__}.{name}")
-        if not family.claims(checkpoint):
-            continue
-        known = list(inspect.signature(family.build).parameters)[2:]
-        if unknown := [option for option in options if option not in known]:
-            raise UsageError(
-                f"a {name} network has no option {listing(unknown)}; it has {listing(known) or 'none'}"
-            )
-        with about(source.location), reading.malformed_structure():
-            module: torch.nn.Module = family.build(checkpoint, source, **options)
-        for message in checkpoint.warnings:
-            warnings.warn(f"{source.location}: {message}", stacklevel=2)
-        return module.eval()
-    raise InputError(
-        f"{source.location}: it holds tensors but describes no network; load() gives the weights"
-    )
+    module, checkpoint, _ = families.build(path, options)
+    for message in checkpoint.warnings:
+        warnings.warn(f"{os.fspath(path)}: {message}", stacklevel=2)
+    return module

@@ -1,4 +1,4 @@
-"""Users' own layers."""
+"""The registry of layers that users add, and the error for a layer that nobody has added."""
 
 from __future__ import annotations
 
@@ -27,9 +27,13 @@ _registered: dict[tuple[str, str], Builder] = {}
 
 
 def register_layer(family: str, type: str) -> Callable[[Builder], Builder]:
-    """Decorate a function that makes a module for a `Layer`. It takes precedence over a built-in one.
+    """Decorate a function or class that makes a module from a `Layer`. It takes precedence over a built-in one.
 
     The module should hold the layer's tensors under the same names, so that its state dict fits the file.
+
+    Args:
+        family: "nnet1", "nnet2", "nnet3" or "torch7".
+        type: The layer's type as the file spells it, such as "SwishComponent" or "nn.Swish".
     """
     check_choice("the family", family, _FAMILIES)
 

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from tensorferry.checkpoint import Checkpoint
+from tensorferry.checkpoint.tree import join
 from tensorferry.errors import InputError
-from tensorferry.networks import nnet1
-from tensorferry.networks.kaldi import Description, Item
-from tensorferry.tensor import Tensor as LazyTensor
-from tensorferry.tree import join
+from tensorferry.formats.kaldi.network import stored
+from tensorferry.formats.kaldi.network.records import Array, Item, Model, Nnet1, Nnet1Component, Real
+from tensorferry.tensors.tensor import Tensor as LazyTensor
 
 _SUPPORTED = (
     "Linear, Sigmoid, Tanh, Softmax over the last dimension, ReLU, LeakyReLU, PReLU, Dropout and Identity"
@@ -31,7 +31,7 @@ def as_nnet1(module: nn.Module) -> Checkpoint:
     layers = [(name, layer) for name, layer in _leaves(module, "") if type(layer) is not nn.Identity]
     dim = next((layer.in_features for _, layer in layers if type(layer) is nn.Linear), None)
     tensors: dict[str, LazyTensor] = {}
-    components: list[Description] = []
+    components: list[Nnet1Component] = []
     for index, (name, layer) in enumerate(layers):
         component = _component(name, layer, dim or 1)
         if dim is None:
@@ -46,11 +46,11 @@ def as_nnet1(module: nn.Module) -> Checkpoint:
             for short, tensor in component.tensors.items()
         }
         tensors.update(own)
-        items = [*component.options, *(nnet1.array(*entry) for entry in own.items())]
-        components.append(nnet1.component(component.type, dim, input_dim, items, closed=True))
+        items: list[Item] = [*component.options, *(Array.of(*entry) for entry in own.items())]
+        components.append(Nnet1Component.new(component.type, dim, input_dim, items, closed=True))
     if dim is None:
         raise InputError("nnet1 needs the width of each layer, and the module has no Linear layer to tell it")
-    return Checkpoint(tensors, network=nnet1.network(components))
+    return Checkpoint(tensors, network=stored.describe(Model(Nnet1(components))))
 
 
 def _leaves(module: nn.Module, name: str) -> Iterator[tuple[str, nn.Module]]:
@@ -71,7 +71,7 @@ def _component(name: str, layer: nn.Module, dim: int) -> _Component:
     if type(layer) in (nn.Sigmoid, nn.Tanh) or (type(layer) is nn.Softmax and layer.dim in (-1, 1, None)):
         return _Component(type(layer).__name__, {})
     if type(layer) is nn.Dropout and layer.p < 1:
-        return _Component("Dropout", {}, ("<DropoutRate>", ["f", layer.p]))
+        return _Component("Dropout", {}, ("<DropoutRate>", Real(layer.p)))
     if type(layer) is nn.ReLU:
         return _rectifier(torch.zeros(dim))
     if type(layer) is nn.LeakyReLU:
@@ -86,5 +86,5 @@ def _component(name: str, layer: nn.Module, dim: int) -> _Component:
 
 
 def _rectifier(slopes: Tensor) -> _Component:
-    """Stock nnet1 has no plain ReLU."""
+    """A ReLU with these slopes below zero, as a ParametricRelu. Stock nnet1 has no plain ReLU."""
     return _Component("ParametricRelu", {"alpha": torch.ones_like(slopes), "beta": slopes})

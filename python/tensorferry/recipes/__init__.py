@@ -9,11 +9,12 @@ if TYPE_CHECKING:
     from tensorferry.recipes._emotivoice import emotivoice
     from tensorferry.recipes._ernie import ernie
     from tensorferry.recipes._fsmn import fsmn
+    from tensorferry.recipes._hf import hf
     from tensorferry.recipes._pdnn import pdnn
     from tensorferry.recipes._singa import singa
     from tensorferry.recipes._torchvision import torchvision
 
-__all__ = ["emotivoice", "ernie", "fsmn", "pdnn", "singa", "torchvision"]
+__all__ = ["emotivoice", "ernie", "fsmn", "hf", "pdnn", "singa", "torchvision"]
 
 
 def __getattr__(name: str) -> Any:

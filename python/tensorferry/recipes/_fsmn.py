@@ -5,17 +5,22 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, NamedTuple
 
-import tensorferry as tf
+from tensorferry.api import reading
+from tensorferry.api.output import Output
+from tensorferry.api.report import Report
+from tensorferry.checkpoint import Checkpoint, Part, derive
 from tensorferry.errors import InputError, UsageError, about, check_choice, listing
 from tensorferry.files.source import PathLike, Source
-from tensorferry.formats import for_name
-from tensorferry.networks.fsmn import config as configs
-from tensorferry.networks.fsmn import loading, nnet1, state_dict
-from tensorferry.networks.fsmn.model import CTC_LAYERS, MEAN, Fsmn
-from tensorferry.reading import malformed_structure
+from tensorferry.formats import registry
+from tensorferry.formats.fsmn.network import config as configs
+from tensorferry.formats.fsmn.network import loading, nnet1, state_dict
+from tensorferry.formats.fsmn.network.model import CTC_LAYERS, MEAN, Fsmn
+from tensorferry.formats.kaldi.network import stored
+from tensorferry.formats.kaldi.network.records import Model
+from tensorferry.tensors.tensor import Tensor
 
 if TYPE_CHECKING:
-    from tensorferry.writing import Progress
+    from tensorferry.runtime import Progress
 
 _DIRECTIONS = ("kaldi", "pytorch")
 _NAMES = ("funasr", "wekws")
@@ -25,7 +30,7 @@ _ORIGINAL_CHECKPOINT = "origin.torch.pt"
 
 
 class _Job(NamedTuple):
-    """`folder` is set under the original's flags, which also write copies of the model there."""
+    """The files of one conversion. Under FunASR's flags there is a `folder`, which also gets copies of the model."""
 
     source: str
     target: str
@@ -37,6 +42,11 @@ class _Job(NamedTuple):
     def texts(self) -> list[str]:
         """Where the original's flags put each head's text."""
         return [os.path.join(self.folder or "", name) for name in (_TEXTS[0], self.second_name or _TEXTS[1])]
+
+    def reads(self, path: str) -> bool:
+        """Whether a copy would land on an input, as when a model goes there and back in one folder."""
+        inputs = (self.source, self.second, self.cmvn or self.source + loading.NORMALISATION_SUFFIX)
+        return os.path.realpath(path) in [os.path.realpath(other) for other in inputs if other]
 
 
 def fsmn(
@@ -56,8 +66,28 @@ def fsmn(
     dry_run: bool = False,
     threads: int | None = None,
     progress: Progress | None = None,
-) -> tf.Report:
-    """Convert an FSMN between PyTorch and Kaldi text. The options are those of `tensorferry fsmn`."""
+) -> Report:
+    """Convert an FSMN between PyTorch and Kaldi text, in the direction that the source implies.
+
+    Give either `source` and `target`, or FunASR's `network_file`, `model_dir`, `model_name` and `convert_to`.
+
+    Args:
+        source: A state dict, or the Kaldi text of the first head.
+        target: The Kaldi text or state dict to write.
+        second: The second head's Kaldi text, read or written.
+        config: FunASR's or WeKWS's YAML, which has the strides.
+        cmvn: The feature normalisation, read or written; by default the text's name with .mvn added.
+        names: Whose names the state dict gets, "funasr" or "wekws".
+        network_file: The source.
+        model_dir: The folder for the result, and for the copies that FunASR's script makes.
+        model_name: The result's name in that folder.
+        model_name2: The name of the second head's text in that folder.
+        convert_to: The direction, "kaldi" or "pytorch".
+        force: Replace targets that exist.
+        dry_run: Check and report everything, and write nothing.
+        threads: How many threads to use; by default all cores, up to 8.
+        progress: Called with the bytes written so far and their total.
+    """
     check_choice("--convert_to", convert_to, _DIRECTIONS, optional=True)
     check_choice("--names", names, _NAMES, optional=True)
     if source is None and target is None and network_file and model_dir and model_name and convert_to:
@@ -67,9 +97,14 @@ def fsmn(
             "pass either SRC and DST, or all of --network_file, --model_dir, --model_name and --convert_to"
         )
     job = _Job(
-        os.fspath(source), os.fspath(target), _text(second), _text(cmvn), _text(model_dir), model_name2
+        os.fspath(source),
+        os.fspath(target),
+        _as_string(second),
+        _as_string(cmvn),
+        _as_string(model_dir),
+        model_name2,
     )
-    with tf.Output(force=force, dry_run=dry_run, threads=threads, progress=progress) as output:
+    with Output(force=force, dry_run=dry_run, threads=threads, progress=progress) as output:
         checkpoint = _open(output, job.source)
         is_kaldi = loading.is_kaldi(checkpoint)
         if convert_to == ("kaldi" if is_kaldi else "pytorch"):
@@ -87,24 +122,24 @@ def fsmn(
     return output.report
 
 
-def _text(path: PathLike | None) -> str | None:
+def _as_string(path: PathLike | None) -> str | None:
     return None if path is None else os.fspath(path)
 
 
-def _open(output: tf.Output, path: str) -> tf.Checkpoint:
-    checkpoint = tf.open(path)
+def _open(output: Output, path: str) -> Checkpoint:
+    checkpoint = reading.open(path)
     output.protect(checkpoint)
     return checkpoint
 
 
-def _to_kaldi(output: tf.Output, checkpoint: tf.Checkpoint, job: _Job, config: configs.Config | None) -> None:
-    by_name = for_name(job.target)
+def _to_kaldi(output: Output, checkpoint: Checkpoint, job: _Job, config: configs.Config | None) -> None:
+    by_name = registry.for_name(job.target)
     if job.folder is None and by_name and not by_name.name.startswith("kaldi"):
         raise UsageError(
             f"{job.source} becomes Kaldi text, but {job.target} is named like a {by_name.name} file"
         )
-    with about(job.source), malformed_structure():
-        model = loading.settled(state_dict.read(checkpoint), config, checkpoint.warn)
+    with about(job.source):
+        model = loading.with_config(state_dict.read(checkpoint), config, checkpoint.warn)
     targets = [job.target]
     if model.sizes.output_dim2:
         if job.second is None and job.folder is None:
@@ -115,35 +150,45 @@ def _to_kaldi(output: tf.Output, checkpoint: tf.Checkpoint, job: _Job, config: c
     if job.cmvn and MEAN not in model.tensors:
         raise UsageError(f"{job.source} has no global_cmvn, so there is nothing for --cmvn")
     if ctc := [source for name, source in model.sources.items() if name.startswith(CTC_LAYERS)]:
-        checkpoint.dropped.update(dict.fromkeys(ctc, "Kaldi's text holds the encoder alone"))
         checkpoint.warn(f"the text gives the encoder's output, without the layer after it: {listing(ctc)}")
     _save_texts(output, checkpoint, model, targets, job)
     if job.folder is not None:
-        output.copy(job.source, os.path.join(job.folder, _ORIGINAL_CHECKPOINT))
+        _copy_original(output, job, job.source, os.path.join(job.folder, _ORIGINAL_CHECKPOINT))
 
 
-def _save_texts(output: tf.Output, source: tf.Checkpoint, model: Fsmn, targets: list[str], job: _Job) -> None:
+def _copy_original(output: Output, job: _Job, source: str, target: str) -> None:
+    if not job.reads(target):
+        output.copy(source, target)
+
+
+def _save_texts(output: Output, source: Checkpoint, model: Fsmn, targets: list[str], job: _Job) -> None:
     files = [(target, nnet1.write(model, head)) for head, target in enumerate(targets)]
+    is_written_back = loading.is_kaldi(source)
     if MEAN in model.tensors:
         beside = targets[0] + loading.NORMALISATION_SUFFIX
-        is_written_back = loading.is_kaldi(source)
         if targets[0] == "-" and not job.cmvn:
             raise UsageError("the feature normalisation needs a file of its own; name one with --cmvn")
         files.append((beside if is_written_back else job.cmvn or beside, nnet1.write_normalisation(model)))
     if job.second_name and len(targets) == 1:
         source.warn("the model has one head, so --model_name2 was not used")
-    for target, (names, tensors, description) in files:
-        origins = {key: ((model.sources[name],), nnet1.operations(name)) for key, name in names.items()}
-        output.save(
-            source.replace(tree=tensors, network=description, origins=origins), target, to="kaldi-text"
-        )
-        source = source.replace(dropped={})  # They are reported once.
+    reasons = dict.fromkeys(source, "not part of the model")
+    reasons |= dict.fromkeys(model.sources.values(), "Kaldi's text holds the encoder alone")
+    for target, (names, tensors, network) in files:
+        if is_written_back and job.reads(target):
+            continue
+        description = stored.describe(Model(network))
+        parts = {key: _part(model, names[key], tensor) for key, tensor in tensors.items()}
+        output.save(derive(source, parts, dropped=reasons, network=description), target, to="kaldi-text")
+
+
+def _part(model: Fsmn, name: str, tensor: Tensor) -> Part:
+    return Part(tensor, (model.sources[name],)).then(tensor, nnet1.operations(name))
 
 
 def _to_pytorch(
-    output: tf.Output, checkpoint: tf.Checkpoint, job: _Job, config: configs.Config | None, names: str | None
+    output: Output, checkpoint: Checkpoint, job: _Job, config: configs.Config | None, names: str | None
 ) -> None:
-    by_name = for_name(job.target)
+    by_name = registry.for_name(job.target)
     to = "safetensors" if by_name and by_name.name == "safetensors" else "torch"
     if job.folder is None and by_name and by_name.name != to:
         raise UsageError(
@@ -151,28 +196,21 @@ def _to_pytorch(
         )
     model = _read_texts(output, checkpoint, job, config)
     with about(job.source):
-        model = loading.settled(loading.named_for(model, config, names), config, checkpoint.warn)
+        model = loading.with_config(loading.with_naming(model, config, names), config, checkpoint.warn)
     if config and config.has_ctc_layer:
         checkpoint.warn(
             f"{config.location} asks for a ctc_lo layer (extra_linear), which Kaldi's text does not hold"
         )
     naming = state_dict.Naming.usual(model.is_wekws)
-    tensors = {naming.stored(name): tensor for name, tensor in model.tensors.items()}
-    wrapper = "" if model.is_wekws or to != "torch" else "state_dict."
-    result = checkpoint.replace(
-        tree={"state_dict": tensors} if wrapper else tensors,
-        network=state_dict.describe(model),
-        origins={
-            wrapper + naming.stored(name): ((source,), nnet1.operations(name))
-            for name, source in model.sources.items()
-        },
-    )
+    parts = {naming.stored(name): _part(model, name, tensor) for name, tensor in model.tensors.items()}
+    tree = parts if model.is_wekws or to != "torch" else {"state_dict": parts}
+    result = derive(checkpoint, tree, network=state_dict.describe(model))
     output.save(result, job.target, to=to)
     if job.folder is not None:
         inputs = [job.source, *([job.second] if job.second else [])]
         _save_texts(output, checkpoint, model, job.texts()[: len(inputs)], job)
         for path, name in zip(inputs, _ORIGINAL_TEXTS, strict=False):
-            output.copy(path, os.path.join(job.folder, name))
+            _copy_original(output, job, path, os.path.join(job.folder, name))
     written = os.path.splitext(job.target)[0] + ".yaml"
     is_given = config and (
         job.folder is not None or os.path.realpath(config.location) == os.path.realpath(written)
@@ -181,7 +219,7 @@ def _to_pytorch(
         output.write(configs.text(model), written)
 
 
-def _read_texts(output: tf.Output, first: tf.Checkpoint, job: _Job, config: configs.Config | None) -> Fsmn:
+def _read_texts(output: Output, first: Checkpoint, job: _Job, config: configs.Config | None) -> Fsmn:
     with about(job.source):
         model = nnet1.read(first)
     if job.second:

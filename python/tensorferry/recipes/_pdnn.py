@@ -5,21 +5,24 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-import tensorferry as tf
+from tensorferry.api import reading
+from tensorferry.api.output import Output
+from tensorferry.api.report import Report
+from tensorferry.checkpoint import Checkpoint, Part, derive
 from tensorferry.errors import InputError, UsageError, about
 from tensorferry.files.names import split_compression
 from tensorferry.files.source import PathLike
-from tensorferry.formats import for_name
-from tensorferry.networks.parts import assemble
-from tensorferry.networks.pdnn import keys, loading, nnet1, state_dict
-from tensorferry.networks.pdnn.model import CARRIES, MOMENTUM, PARAMETERS, Layer, Network
-from tensorferry.reading import malformed_structure
+from tensorferry.formats import registry
+from tensorferry.formats.kaldi.network import stored
+from tensorferry.formats.kaldi.network.records import Model
+from tensorferry.formats.pdnn.network import keys, loading, nnet1, state_dict
+from tensorferry.formats.pdnn.network.model import CARRIES, MOMENTUM, PARAMETERS, Layer, Network
 
 if TYPE_CHECKING:
-    from tensorferry.writing import Progress
+    from tensorferry.runtime import Progress
 
 Numbers = str | float | Sequence[float]
 
@@ -29,6 +32,7 @@ def pdnn(
     target: PathLike,
     *,
     to: str | None = None,
+    pickle: bool = False,
     activation: str | None = None,
     cfg: PathLike | None = None,
     dialect: str | None = None,
@@ -47,18 +51,53 @@ def pdnn(
     dry_run: bool = False,
     threads: int | None = None,
     progress: Progress | None = None,
-) -> tf.Report:
-    """Convert a network between PDNN, Kaldi nnet1 and PyTorch. The options are those of `tensorferry pdnn`."""
+) -> Report:
+    """Convert a network between PDNN, Kaldi nnet1 and PyTorch.
+
+    Args:
+        source: The network, in any of the three.
+        target: The file to write.
+        to: Its format, if its suffix does not say.
+        pickle: Write PDNN's keys as `model_io`'s pickle, whatever the target is called.
+        activation: That of the hidden dense layers; by default the .cfg's, or else the one in the keys.
+        cfg: PDNN's .cfg file; by default X.cfg beside X.param.
+        dialect: The keys of a PDNN target: "named", "numbered" or "spaced".
+        spec: The sizes that the dense layers must have, such as "440:1024:1901".
+        factor: Multiplies the hidden layers' weights.
+        factors: Multiply the weights: one number for all layers, or one for each.
+        input_dropout: The input's dropout rate, to be folded into the first layer's weights.
+        dropout: Each hidden layer's dropout rate, to be folded into the next layer's weights.
+        hidden_layers: Keep the hidden layers numbered below this; -1 keeps all.
+        start_layer: Leave out the layers numbered below this.
+        final: Whether to keep the softmax layer.
+        bottleneck: Stop after the first hidden layer that is narrower than both its neighbours.
+        gradients: Keep the momentum buffers, dW and db.
+        carries: Keep the carries of Kahan summation.
+        force: Replace targets that exist.
+        dry_run: Check and report everything, and write nothing.
+        threads: How many threads to use; by default all cores, up to 8.
+        progress: Called with the bytes written so far and their total.
+    """
     location = os.fspath(target)
-    to = _target_format(location, to)
-    if dialect is not None and (to != "pdnn" or dialect not in keys.DIALECTS):
-        raise UsageError(f"--dialect goes with a PDNN target, and is one of {', '.join(keys.DIALECTS)}")
+    if pickle and to not in (None, "pdnn"):
+        raise UsageError(f"--pickle writes PDNN's pickle, so it does not go with --to {to}")
+    to = "pdnn" if pickle else _target_format(location, to)
     if (gradients or carries) and to in ("kaldi", "kaldi-text"):
         raise UsageError("a Kaldi network has no place for --gradients or --carries")
-    with tf.Output(force=force, dry_run=dry_run, threads=threads, progress=progress) as output:
-        checkpoint = tf.open(source)
+    with Output(force=force, dry_run=dry_run, threads=threads, progress=progress) as output:
+        checkpoint = reading.open(source)
         output.protect(checkpoint, *([] if cfg is None else [cfg]))
-        with about(os.fspath(source)), malformed_structure():
+        if (
+            to is None
+            and checkpoint.format == "pdnn"
+            and not location.endswith("/")
+            and not os.path.isdir(location)
+        ):
+            to, pickle = "pdnn", checkpoint.provenance.variant == "pickle"  # as for model_io's nnet.out
+        if dialect is not None and (to != "pdnn" or dialect not in keys.DIALECTS):
+            raise UsageError(f"--dialect goes with a PDNN target, and is one of {', '.join(keys.DIALECTS)}")
+        pickled = to == "pdnn" and (pickle or keys.names_a_pickle(location))
+        with about(os.fspath(source)):
             whole = loading.load(checkpoint, checkpoint.warn, activation, cfg)
             if spec is not None:
                 _check_spec(whole, str(spec))
@@ -69,31 +108,35 @@ def pdnn(
                 hidden_layers, final = _bottleneck(whole, hidden_layers), False
             network = _selected(network, start_layer, hidden_layers, final)
             network = _with_training_state(network, gradients, carries, checkpoint)
-            result = _stored(network._replace(dialect=dialect or network.dialect), checkpoint, to, location)
-        result.dropped.update(_dropped(checkpoint, whole, network))
-        output.save(result, target, to=to)
+            chosen = network._replace(dialect=dialect or network.dialect)
+            parts, description = _in_target_form(chosen, checkpoint, to, pickled)
+        result = derive(checkpoint, parts, dropped=_dropped(checkpoint, whole, network), network=description)
+        output.save(result, target, to=to, pickle_protocol=2 if pickled else None)
     return output.report
 
 
 def _target_format(location: str, to: str | None) -> str | None:
-    """None leaves it to the suffix, which then names a format that holds a state dict."""
+    """The format that --to or the target's suffix names, if either does."""
     if to is not None:
         return to
     if keys.names_a_pickle(location) or split_compression(location)[0].lower().endswith(".json"):
         return "pdnn"
-    by_name = for_name(location)
+    by_name = registry.for_name(location)
     return by_name.name if by_name else None
 
 
-def _stored(network: Network, source: tf.Checkpoint, to: str | None, location: str) -> tf.Checkpoint:
+def _in_target_form(
+    network: Network, source: Checkpoint, to: str | None, pickled: bool
+) -> tuple[Mapping[str, Part], dict[str, Any] | None]:
+    """The network's tensors and description as the target format has them."""
     if to in ("kaldi", "kaldi-text"):
-        return assemble(source, *nnet1.write(network))
+        parts, components = nnet1.write(network)
+        return parts, stored.describe(Model(components))
     if to != "pdnn":
-        return assemble(source, state_dict.write(network), state_dict.describe(network))
-    pickled = keys.names_a_pickle(location)
+        return state_dict.write(network), state_dict.describe(network)
     network = network._replace(dialect=keys.dialect_for(network, pickled))
     source.warnings += keys.losses(network)
-    return assemble(source, keys.write(network, pickled=pickled), None)
+    return keys.write(network, pickled=pickled), None
 
 
 def _hidden(network: Network) -> list[Layer]:
@@ -110,7 +153,7 @@ def _check_spec(network: Network, spec: str) -> None:
         raise InputError(f"the sizes of its dense layers are {found or 'none'}, but --spec says {spec}")
 
 
-def _warn_of_zeros(network: Network, checkpoint: tf.Checkpoint) -> None:
+def _warn_of_zeros(network: Network, checkpoint: Checkpoint) -> None:
     for layer in network.layers:
         # Trained weights fail this on their first row, so little is read.
         if not any(layer.weight[row].cast("float64").numpy().any() for row in range(layer.weight.shape[0])):
@@ -196,7 +239,7 @@ def _selected(network: Network, start: int, hidden_layers: int, final: bool) -> 
     return network
 
 
-def _with_training_state(network: Network, gradients: bool, carries: bool, source: tf.Checkpoint) -> Network:
+def _with_training_state(network: Network, gradients: bool, carries: bool, source: Checkpoint) -> Network:
     wanted = (*PARAMETERS, *(MOMENTUM if gradients else ()), *(CARRIES if carries else ()))
     if gradients and not all(role in layer.parts for layer in network.layers for role in MOMENTUM):
         source.warn("where the source has no gradients, zeros were written")
@@ -206,7 +249,9 @@ def _with_training_state(network: Network, gradients: bool, carries: bool, sourc
     return network._replace(layers=layers)
 
 
-def _dropped(source: tf.Checkpoint, whole: Network, kept: Network) -> dict[str, str]:
+def _dropped(source: Checkpoint, whole: Network, kept: Network) -> dict[str, str]:
+    """Why each of the source's tensors that is not in `kept` was left out."""
+
     def roles(network: Network) -> dict[str, str]:
         parts = (item for layer in network.layers for item in layer.parts.items())
         return {name: role for role, part in parts for name in part.sources}

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 
-import tensorferry as tf
-from tensorferry.errors import about, check_choice
+from tensorferry.api import reading
+from tensorferry.api.output import Output
+from tensorferry.api.report import Report
+from tensorferry.checkpoint import Checkpoint, Part
+from tensorferry.errors import InputError, UsageError, about, check_choice
 from tensorferry.files.names import is_url
 from tensorferry.files.source import PathLike
-from tensorferry.networks.parts import Part
-from tensorferry.networks.resnet.structure import Block, ResNet, Unit, mismatch, recognise
-from tensorferry.networks.resnet.weights import EPS, Renaming
-from tensorferry.networks.torch7.modules import Module
-from tensorferry.networks.torch7.state import interpret
-from tensorferry.reading import malformed_structure
-from tensorferry.writing import Progress
+from tensorferry.formats.torch7.network.modules import Module
+from tensorferry.formats.torch7.network.state import interpret
+from tensorferry.recipes._resnet.structure import Block, ResNet, Unit, mismatch, recognise
+from tensorferry.recipes._resnet.weights import EPS, Renaming
+from tensorferry.runtime import Progress
 
 MODELS = ("resnet", "wrn", "preact", "addbn")
 DEPTHS = (18, 34, 50, 101, 152, 200)
@@ -34,22 +35,30 @@ def singa(
     dry_run: bool = False,
     threads: int | None = None,
     progress: Progress | None = None,
-) -> tf.Report:
-    """Write a Torch7 ResNet as a pickle for SINGA, by default beside the source.
+) -> Report:
+    """Write a Torch7 ResNet as a pickle for SINGA.
 
-    The model and depth are found from the network; `model` and `depth` only assert them. `old_names`
-    spells the names as SINGA 1.1.0 does.
+    Args:
+        source: The .t7 file.
+        target: The pickle to write; by default the source's name with .pickle.
+        model: What the network must be: "resnet", "wrn", "preact" or "addbn". It is recognised either way.
+        depth: The depth that it must have.
+        old_names: Spell the names as SINGA 1.1.0 does.
+        force: Replace a target that exists.
+        dry_run: Check and report everything, and write nothing.
+        threads: How many threads to use; by default all cores, up to 8.
+        progress: Called with the bytes written so far and their total.
     """
     check_choice("the model", model, MODELS, optional=True)
     if model != "wrn":
         check_choice("the depth", depth, DEPTHS, optional=True)
     location = os.fspath(source)
     if target is None and (location == "-" or is_url(location)):
-        raise tf.UsageError("name the output with -o when the input is not a local file")
-    with tf.Output(force=force, dry_run=dry_run, threads=threads, progress=progress) as output:
-        stored = tf.open(source)
+        raise UsageError("name the output with -o when the input is not a local file")
+    with Output(force=force, dry_run=dry_run, threads=threads, progress=progress) as output:
+        stored = reading.open(source)
         output.protect(stored)
-        with about(location), malformed_structure():
+        with about(location):
             checkpoint = interpret(stored)
             network = recognise(checkpoint)
             _check(network, model, depth)
@@ -67,20 +76,23 @@ def _check(network: ResNet, model: str | None, depth: int | None) -> None:
     # SINGA's wrn takes a depth and ignores it.
     if model not in (None, network.model) or (depth not in (None, network.depth) and model != "wrn"):
         asserted = " ".join(str(word) for word in (model, depth) if word is not None)
-        raise tf.InputError(
+        raise InputError(
             f"it is {network.model} {network.depth}, not {asserted}; correct MODEL and DEPTH, or leave them out"
         )
 
 
 class _Names:
-    """SINGA's convolutions have no bias, so each one is carried to the next batch norm that it reaches."""
+    """Gives a ResNet's tensors SINGA's names.
 
-    def __init__(self, checkpoint: tf.Checkpoint, network: ResNet, separator: str) -> None:
+    SINGA's convolutions have no bias, so each bias is carried to the next batch norm that it reaches.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, network: ResNet, separator: str) -> None:
         self._network, self._separator = network, separator
         self._renaming = Renaming(checkpoint, network)
         self._warn = self._renaming.warnings.append
 
-    def convert(self) -> tf.Checkpoint:
+    def convert(self) -> Checkpoint:
         network, renaming = self._network, self._renaming
         self._unit("input", network.stem)
         carried = None
@@ -104,7 +116,7 @@ class _Names:
         return renaming.finish(**({"SINGA_VERSION": _VERSION} if self._separator == "/" else {}))
 
     def _block(self, prefix: str, block: Block, carried: Part | None) -> Part | None:
-        """`carried` is what SINGA's input to the block lacks, per channel. Returns what its output lacks."""
+        """Add a block. `carried` is the bias that is still owed to its input; the result is that owed to its output."""
         if block.first_norm:
             self._norm(f"{prefix}-preact", block.first_norm, carried)
         for j, unit in enumerate(block.branch):
@@ -143,7 +155,7 @@ class _Names:
             "SINGA's model has no batch norm in these shortcuts, so it was folded in; exact for inference only"
         )
         gamma, beta, mean, var = (self._renaming.take(norm, field) for field in _NORM_FIELDS.values())
-        eps, mean = norm.attributes()["eps"], mean.minus(bias)
+        eps, mean = norm.eps(), mean.minus(bias)
         return (
             weight.compute(
                 "batch norm folded in", lambda w, g, v: (w.T * g / (v + eps) ** 0.5).T, gamma, var
@@ -154,7 +166,7 @@ class _Names:
         )
 
     def _unit(self, prefix: str, unit: Unit) -> Part | None:
-        """Returns the convolution's bias, unless its own batch norm took it."""
+        """Add a convolution and its batch norm. If it has none, its bias is returned, to be carried on."""
         self._convolution(prefix, self._renaming.take(unit.convolution, "weight"))
         bias = self._renaming.bias(unit.convolution)
         if unit.norm is None:
@@ -167,7 +179,7 @@ class _Names:
         self._put(f"{prefix}-conv", "weight", weight.then(flat, "reshape"))
 
     def _norm(self, prefix: str, norm: Module, bias: Part | None) -> None:
-        if (eps := norm.attributes()["eps"]) != EPS:
+        if (eps := norm.eps()) != EPS:
             self._warn(f"a batch norm has the unusual eps {eps}, which SINGA's pickle cannot hold")
         for name, field in _NORM_FIELDS.items():
             part = self._renaming.take(norm, field)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 
-import tensorferry as tf
+from tensorferry.api import reading
+from tensorferry.api.output import Output
+from tensorferry.api.report import Report
+from tensorferry.checkpoint import Checkpoint, Part
 from tensorferry.errors import about, listing
 from tensorferry.files.source import PathLike
-from tensorferry.networks.parts import Part
-from tensorferry.networks.resnet.structure import ResNet, Unit, mismatch, recognise
-from tensorferry.networks.resnet.weights import EPS, Renaming
-from tensorferry.networks.torch7.state import interpret
-from tensorferry.reading import malformed_structure
-from tensorferry.writing import Progress
+from tensorferry.formats.torch7.network.state import interpret
+from tensorferry.recipes._resnet.structure import ResNet, Unit, mismatch, recognise
+from tensorferry.recipes._resnet.weights import EPS, Renaming
+from tensorferry.runtime import Progress
+from tensorferry.tensors.tensor import Tensor
 
 _OTHER_FUNCTIONS = {
     "addbn": "normalizes after each sum",
@@ -29,19 +31,29 @@ def torchvision(
     dry_run: bool = False,
     threads: int | None = None,
     progress: Progress | None = None,
-) -> tf.Report:
-    """Write a Torch7 ResNet as a state dict that torchvision's `ResNet` loads strictly."""
-    with tf.Output(force=force, dry_run=dry_run, threads=threads, progress=progress) as output:
-        stored = tf.open(source)
+) -> Report:
+    """Write a Torch7 ResNet as a state dict that torchvision's `ResNet` loads strictly.
+
+    Args:
+        source: The .t7 file.
+        target: The file to write.
+        to: Its format, if its suffix does not say.
+        force: Replace a target that exists.
+        dry_run: Check and report everything, and write nothing.
+        threads: How many threads to use; by default all cores, up to 8.
+        progress: Called with the bytes written so far and their total.
+    """
+    with Output(force=force, dry_run=dry_run, threads=threads, progress=progress) as output:
+        stored = reading.open(source)
         output.protect(stored)
-        with about(os.fspath(source)), malformed_structure():
+        with about(os.fspath(source)):
             checkpoint = interpret(stored)
             renamed = _rename(checkpoint, recognise(checkpoint))
         output.save(renamed, target, to=to)
     return output.report
 
 
-def _rename(checkpoint: tf.Checkpoint, network: ResNet) -> tf.Checkpoint:
+def _rename(checkpoint: Checkpoint, network: ResNet) -> Checkpoint:
     if network.model in _OTHER_FUNCTIONS:
         raise mismatch(
             f"this {network.model} network {_OTHER_FUNCTIONS[network.model]}, which torchvision's ResNet does not"
@@ -67,13 +79,13 @@ def _rename(checkpoint: tf.Checkpoint, network: ResNet) -> tf.Checkpoint:
 
 
 def _add_unit(renaming: Renaming, unit: Unit, convolution: str, norm: str) -> None:
-    """torchvision's convolutions have no bias, and its batch norms have the default eps."""
+    """Add a convolution and its batch norm. torchvision has no bias or eps for them, so both go into its statistics."""
     weight, bias = renaming.take(unit.convolution, "weight"), renaming.bias(unit.convolution)
     if unit.norm:
         fields = ("weight", "bias", "running_mean", "running_var")
         parts = {field: renaming.take(unit.norm, field) for field in fields}
         parts["running_mean"] = parts["running_mean"].minus(bias)
-        if excess := unit.norm.attributes()["eps"] - EPS:
+        if excess := unit.norm.eps() - EPS:
             parts["running_var"] = parts["running_var"].compute(f"plus eps - {EPS}", lambda var: var + excess)
             renaming.warnings.append(
                 f"an eps other than {EPS} was moved into running_var; exact in eval mode only"
@@ -81,12 +93,10 @@ def _add_unit(renaming: Renaming, unit: Unit, convolution: str, norm: str) -> No
     else:
         identity = {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1 - EPS}
         parts = {
-            field: Part(
-                tf.Tensor.full(weight.tensor.shape[:1], value, weight.tensor.dtype), (), ("identity",)
-            )
+            field: Part(Tensor.full(weight.tensor.shape[:1], value, weight.tensor.dtype), (), ("identity",))
             for field, value in identity.items()
         }
         parts["bias"] = bias or parts["bias"]
-    parts["num_batches_tracked"] = Part(tf.Tensor.full((), 0, "int64"), (), ("zero",))
+    parts["num_batches_tracked"] = Part(Tensor.full((), 0, "int64"), (), ("zero",))
     renaming.parts[f"{convolution}.weight"] = weight
     renaming.parts.update({f"{norm}.{field}": part for field, part in parts.items()})

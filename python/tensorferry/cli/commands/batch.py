@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import logging
 from collections import Counter
 from typing import Any
 
@@ -7,7 +8,7 @@ import click
 
 from tensorferry.cli.options import PATH, show_json, writing_options
 from tensorferry.cli.terminal import count_text, progress_bar, say
-from tensorferry.fleet import batch
+from tensorferry.jobs import batch
 
 
 @click.command("batch")
@@ -45,6 +46,9 @@ def command(manifest: str, as_json: bool, quiet: bool, **options: Any) -> int:
         if result["status"] == "failed":
             say(f"failed: {result['source']}: {result['error']}", error=True, colour="red")
 
+    if options["scheduler"]:  # Dask logs tracebacks for what the results and the last error say already.
+        logging.disable(logging.ERROR)
+        click.get_current_context().call_on_close(lambda: logging.disable(logging.NOTSET))
     with progress_bar(quiet, of_bytes=False) as progress:
         results = batch(manifest, progress=progress, on_result=show, **options)
     counts = Counter(result["status"] for result in results)

@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
+from tensorferry.api.inspection import check
 from tensorferry.cli.options import PATH, common_options, show_json, show_warnings, source_format_option
 from tensorferry.cli.terminal import count_text, printable, progress_bar, say
 from tensorferry.errors import InputError
-from tensorferry.inspection import check
 
 
 @click.command("check")

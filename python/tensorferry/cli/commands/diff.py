@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+from tensorferry.api.comparison import diff
 from tensorferry.cli.options import PATH, common_options, map_options, show_json
 from tensorferry.cli.terminal import count_text, progress_bar, say, table
-from tensorferry.comparison import diff
 
 
 @click.command("diff")
@@ -15,7 +15,10 @@ from tensorferry.comparison import diff
 @map_options
 @click.option("--atol", type=float, default=0.0, metavar="X", help="Allow this absolute difference.")
 @click.option("--rtol", type=float, default=0.0, metavar="X", help="Allow this difference relative to B.")
-@click.option("--raw", is_flag=True, help="Compare Torch7 files as stored, not as state dicts.")
+@click.option("--raw", is_flag=True, help="Compare quantised models and Torch7 files as they are stored.")
+@click.option(
+    "--dequantize", is_flag=True, help="Compare two quantised models by value, even with one scheme."
+)
 @common_options
 def command(a: str, b: str, as_json: bool, quiet: bool, **options: Any) -> int:
     """Compare the tensors of two checkpoints of any formats.

@@ -2,10 +2,11 @@ from __future__ import annotations
 
 import click
 
-from tensorferry import _core, formats
+from tensorferry import _core
 from tensorferry.cli.options import common_options, show_json
 from tensorferry.cli.terminal import say
-from tensorferry.threads import using_threads
+from tensorferry.formats import registry
+from tensorferry.runtime import using_threads
 
 _LIMITS = ("depth", "objects", "header", "expansion", "growth")
 
@@ -22,7 +23,7 @@ def command(as_json: bool, quiet: bool, threads: int | None) -> None:
     """
     with using_threads(threads):
         threads = _core.thread_count()
-    names = [format.name for format in formats.FORMATS]
+    names = [format.name for format in registry.formats()]
     limits = {name: _core.Limit(name).value for name in _LIMITS}
     built, devices = _core.cuda_built(), _core.cuda_devices()
     if as_json:
@@ -42,5 +43,6 @@ def command(as_json: bool, quiet: bool, threads: int | None) -> None:
     say(f"formats  {', '.join(names)}")
     say(f"SIMD     {_core.simd()}")
     say(f"threads  {threads}")
-    say(f"CUDA     {f'built; usable GPUs: {devices}' if built else 'not built'}")
+    usable = f"usable GPUs: {devices}" if devices else f"no usable GPU: {_core.cuda_problem()}"
+    say(f"CUDA     {f'built; {usable}' if built else 'not built'}")
     say(f"limits   {', '.join(f'{name} {value:,}' for name, value in limits.items())}")

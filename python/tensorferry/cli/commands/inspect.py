@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
+from tensorferry.api.inspection import inspect
 from tensorferry.cli.options import PATH, common_options, show_json, show_warnings, source_format_option
 from tensorferry.cli.terminal import count_text, progress_bar, say, size_text, table
-from tensorferry.inspection import inspect
 
 _STATISTICS = ("min", "max", "mean", "std", "nan", "inf")
 
@@ -18,6 +18,7 @@ _STATISTICS = ("min", "max", "mean", "std", "nan", "inf")
 @click.option(
     "--stats", is_flag=True, help="Add each tensor's range, mean, deviation, and NaN and infinity counts."
 )
+@click.option("--network", is_flag=True, help="Show the layers of its network, instead of its tensors.")
 @source_format_option
 @common_options
 def command(src: str, hash: bool, stats: bool, as_json: bool, quiet: bool, **options: Any) -> None:
@@ -27,6 +28,7 @@ def command(src: str, hash: bool, stats: bool, as_json: bool, quiet: bool, **opt
     Examples:
       tensorferry inspect model.pt
       tensorferry inspect final.mdl --stats
+      tensorferry inspect final.mdl --network
       tensorferry inspect model.safetensors --json --hash
     """
     with progress_bar(quiet or not (hash or stats)) as progress:
@@ -35,6 +37,33 @@ def command(src: str, hash: bool, stats: bool, as_json: bool, quiet: bool, **opt
     if as_json:
         show_json(found)
         return
+    if hash or stats or "layers" not in found:
+        _show_tensors(found, hash, stats)
+    if "layers" in found:
+        _show_network(found)
+
+
+def _show_network(found: dict[str, Any]) -> None:
+    rows = [
+        (
+            layer["name"],
+            layer["type"],
+            *("" if size is None else str(size) for size in (layer["input_size"], layer["output_size"])),
+            f"{layer['parameters']:,}" if layer["parameters"] else "",
+            ", ".join(layer["inputs"]) + (f"; {layer['details']}" if layer["details"] else ""),
+        )
+        for layer in found["layers"]
+    ]
+    table(("name", "type", "in", "out", "parameters", "input"), rows, right=(2, 3, 4))
+    facts = [count_text(len(rows), "layer"), count_text(found["parameters"], "parameter")]
+    if found["left_context"] is not None:
+        facts += [f"left context {found['left_context']}", f"right context {found['right_context']}"]
+    if found["recurrent"]:
+        facts.append("recurrent")
+    say(f"{found['network']} network: {', '.join(facts)}", bold=True)
+
+
+def _show_tensors(found: dict[str, Any], hash: bool, stats: bool) -> None:
     header = [
         "name",
         "dtype",
@@ -47,6 +76,7 @@ def command(src: str, hash: bool, stats: bool, as_json: bool, quiet: bool, **opt
     rows = [_row(entry, found["ties"]) for entry in found["tensors"]]
     table(header, rows, right=range(3, 4 + stats * len(_STATISTICS)))
     network = f" ({found['network']} network)" if found["network"] else ""
+    network += f" (quantised: {found['quantization']})" if found["quantization"] else ""
     counts = f"{count_text(len(rows), 'tensor')}, {count_text(found['elements'], 'element')}"
     say(f"{found['format']}{network}: {counts}, {size_text(found['bytes'])}", bold=True)
 

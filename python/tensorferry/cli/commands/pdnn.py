@@ -4,16 +4,17 @@ from typing import Any
 
 import click
 
-from tensorferry.cli.options import FORMAT, PATH, run_writer, writing_options
-from tensorferry.networks.pdnn.keys import DIALECTS
-from tensorferry.networks.pdnn.model import ACTIVATIONS
+from tensorferry.cli.options import PATH, run_writer, target_format_option, writing_options
+from tensorferry.formats.pdnn.network.keys import DIALECTS
+from tensorferry.formats.pdnn.network.model import ACTIVATIONS
 from tensorferry.recipes import pdnn
 
 
 @click.command("pdnn")
 @click.argument("src", type=PATH)
 @click.argument("dst", type=PATH)
-@click.option("--to", type=FORMAT, help="The format of DST, if its suffix does not say.")
+@target_format_option
+@click.option("--pickle", is_flag=True, help="Write model_io's pickle, whatever DST is called.")
 @click.option(
     "--activation", type=click.Choice(ACTIVATIONS), help="The activation of the hidden dense layers."
 )
@@ -45,6 +46,7 @@ def command(src: str, dst: str, **options: Any) -> None:
     """Convert networks between PDNN, Kaldi nnet1 and PyTorch.
 
     A PDNN target is JSON when it is named .param or .json, and a Python 2 pickle when it is named .pkl.
+    Under a name that says nothing, such as nnet.out, a PDNN source keeps its form.
 
     \b
     Examples:

@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
-from tensorferry.cli.options import FORMAT, PATH, run_writer, writing_options
+from tensorferry.cli.options import PATH, run_writer, target_format_option, writing_options
 
 
 @click.command("torchvision")
 @click.argument("src", type=PATH)
 @click.argument("dst", type=PATH)
-@click.option("--to", type=FORMAT, help="The format of DST, if its suffix does not say.")
+@target_format_option
 @writing_options
 def command(src: str, dst: str, **options: Any) -> None:
     """Convert a Torch7 ResNet to torchvision's names.

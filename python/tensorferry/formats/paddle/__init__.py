@@ -6,9 +6,7 @@ from tensorferry.checkpoint import Checkpoint
 from tensorferry.containers import unpickling
 from tensorferry.files.source import Source
 from tensorferry.formats.paddle import folders, inference, pickles, programs, records
-from tensorferry.formats.paddle.pickles import write
-
-__all__ = ["read", "recognise", "write"]
+from tensorferry.plugin import Reader
 
 
 def recognise(source: Source) -> bool:
@@ -27,3 +25,6 @@ def read(source: Source) -> Checkpoint:
     if unpickling.is_pickle(source):
         return pickles.read(source)
     return inference.read_program(source) if programs.recognise(source) else inference.read_records(source)
+
+
+READER = Reader(recognise, read)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Callable
 
-from tensorferry.checkpoint import Checkpoint
-from tensorferry.containers import shards
+from tensorferry.checkpoint import Checkpoint, derive, tree_of_parts
 from tensorferry.errors import InputError, listing
 from tensorferry.files.source import Source
+from tensorferry.formats import FORMATS
 from tensorferry.formats.paddle import inference, layers, pickles, programs, records
 from tensorferry.formats.paddle.programs import Program
 
@@ -23,7 +23,7 @@ _MOST_PROBES = 8
 
 
 def recognise(folder: Source) -> bool:
-    if any(name in folder.members for name in shards.DEFAULT_NAMES.values()):
+    if any(format.file_name in folder.members for format in FORMATS if format.file_name):
         return False
     if _whole_models(folder):
         return True
@@ -52,9 +52,7 @@ def read(folder: Source) -> Checkpoint:
         state = pickles.read(folder.member(f"{stem}.pdopt"))
         if checkpoint.tree.keys().isdisjoint(state.tree):
             unread.remove(f"{stem}.pdopt")
-            checkpoint = checkpoint.replace(
-                tree={**checkpoint.tree, **state.tree}, warnings=checkpoint.warnings + state.warnings
-            )
+            checkpoint = derive([checkpoint, state], {**tree_of_parts(checkpoint), **tree_of_parts(state)})
     if unread:
         checkpoint.warn(f"only {chosen!r} was read from {folder.location}, and not {listing(unread)}")
     return checkpoint

@@ -65,12 +65,15 @@ def read_with_layer_names(info: Source) -> Checkpoint:
     if weights is None:
         raise InputError("this file holds only names, and its .pdiparams is not beside it")
     stored, table = read_records(weights), unpickling.load(info)[0]
+    if not isinstance(table, dict) or not all(isinstance(entry, dict) for entry in table.values()):
+        raise InputError("it is damaged: it is not a table of variables")
     names = {name: table.get(name, {}).get("structured_name") or name for name in stored}
     if len(set(names.values())) < len(names) or not table.keys() & names.keys():
         raise InputError(f"its names do not fit the tensors of {weights.location}; open that file instead")
-    return stored.replace(
-        tree={names[name]: tensor for name, tensor in stored.items()},
+    return Checkpoint(
+        {names[name]: tensor for name, tensor in stored.items()},
         layers={names[name]: kind for name, kind in stored.layers.items()},
+        warnings=stored.warnings,
     )
 
 

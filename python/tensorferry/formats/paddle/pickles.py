@@ -5,18 +5,19 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from tensorferry import _core, dtypes
+from tensorferry import _core
 from tensorferry.checkpoint import Checkpoint
+from tensorferry.checkpoint.objects import Global
+from tensorferry.checkpoint.tree import paths, transform
 from tensorferry.containers import unpickling
 from tensorferry.containers.array_pickling import ArrayPickler
 from tensorferry.containers.pickling import Call
 from tensorferry.errors import InputError, about, listing
 from tensorferry.files.source import Source
-from tensorferry.formats import Target
 from tensorferry.formats.paddle import layers
-from tensorferry.objects import Global
-from tensorferry.tensor import Tensor, concat
-from tensorferry.tree import paths, transform
+from tensorferry.plugin import Target, Writer
+from tensorferry.tensors import dtypes
+from tensorferry.tensors.tensor import Tensor, concat
 
 _NAME_TABLE = "StructuredToParameterName@@"
 _SPLIT_TABLE = "UnpackBigParamInfor@@"
@@ -81,9 +82,11 @@ def read(source: Source) -> Checkpoint:
     table = {}
     if isinstance(root, dict):
         root = root.copy()
-        table = root.pop(_NAME_TABLE, {})
-        for name, split in root.pop(_SPLIT_TABLE, {}).items():
-            root[name] = _joined(root, name, split["slices"]).reshape(split["OriginShape"])
+        table, splits = root.pop(_NAME_TABLE, {}), root.pop(_SPLIT_TABLE, {})
+        if not (isinstance(table, dict) and isinstance(splits, dict)):
+            raise InputError(f"it is damaged: its {_NAME_TABLE} or {_SPLIT_TABLE} is not a dict")
+        for name, split in splits.items():
+            root[name] = _joined(root, name, split)
     checkpoint = unpickler.checkpoint(root)
     variables = {id(tensor): variable for tensor, variable in disguised if variable}
     checkpoint.layers = layers.kinds(
@@ -97,16 +100,23 @@ def read(source: Source) -> Checkpoint:
     )
 
 
-def _joined(root: dict[Any, Any], name: str, parts: list[str]) -> Tensor:
+def _joined(root: dict[Any, Any], name: str, split: Any) -> Tensor:
+    match split:
+        case {"slices": [*parts], "OriginShape": [*shape]} if all(type(size) is int for size in shape):
+            parts = list(dict.fromkeys(map(str, parts)))
+        case _:
+            raise InputError(
+                f"tensor {name!r} was stored in parts, and the list of them or its shape is damaged"
+            )
     if missing := [part for part in parts if not isinstance(root.get(part), Tensor)]:
         raise InputError(f"tensor {name!r} was stored in parts, and these are missing: {listing(missing)}")
     with about(f"the parts of tensor {name!r}"):
-        return concat([root.pop(part) for part in parts])
+        return concat([root.pop(part) for part in parts]).reshape(shape)
 
 
 class _DisguisingPickler(ArrayPickler):
-    def __init__(self, target: Target, checkpoint: Checkpoint, variables: dict[str, str]) -> None:
-        super().__init__(target, checkpoint.values(), _CODES)
+    def __init__(self, target: Target, tensors: list[Tensor], variables: dict[str, str]) -> None:
+        super().__init__(target, tensors, _CODES)
         self._variables = variables
 
     def spell_tensor(self, name: str, tensor: Tensor) -> Call:
@@ -117,13 +127,13 @@ def write(checkpoint: Checkpoint, target: Target) -> _core.Plan:
     target.warn_if_network_is_lost(checkpoint)
     tree = transform(checkpoint.tree, lambda _, t: t.cast(_WIDENED[t.dtype]) if t.dtype in _WIDENED else t)
     if widened := [name for name, tensor in checkpoint.items() if tensor.dtype in _WIDENED]:
-        checkpoint.warn(f"Paddle has no uint16 or uint32, so these became wider integers: {listing(widened)}")
+        target.warn(f"Paddle has no uint16 or uint32, so these became wider integers: {listing(widened)}")
     if isinstance(tree, dict) and (reserved := tree.keys() & {_NAME_TABLE, _SPLIT_TABLE}):
         raise InputError(f"Paddle reserves the key {listing(reserved)}; read the source with --from paddle")
     variables = layers.variable_names(list(checkpoint), checkpoint.layers)
-    if not _is_state_dict(tree):
-        return _DisguisingPickler(target, checkpoint.replace(tree=tree), variables).plan(tree)
     tensors = [leaf for _, leaf in paths(tree) if isinstance(leaf, Tensor)]
+    if not _is_state_dict(tree):
+        return _DisguisingPickler(target, tensors, variables).plan(tree)
     return ArrayPickler(target, tensors, _CODES).plan({**tree, _NAME_TABLE: variables})
 
 
@@ -134,3 +144,6 @@ def _is_state_dict(tree: Any) -> bool:
         for key, value in tree.items()
         for _, leaf in paths(value)
     )
+
+
+WRITER = Writer(write)

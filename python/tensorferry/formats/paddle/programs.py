@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tensorferry import _core
-from tensorferry.errors import about, problem_list
+from tensorferry.containers.protobuf import Message
+from tensorferry.errors import InputError, about, problem_list
 from tensorferry.files.source import Source
 from tensorferry.formats.paddle import layers
-from tensorferry.tensor import Tensor
-
-if TYPE_CHECKING:
-    from tensorferry.formats.paddle.protobuf import Message
+from tensorferry.tensors.tensor import Tensor
 
 _SELECTED_ROWS, _DENSE = 8, 7
 _TRANSPOSES = ("transpose_Y", "transpose_y", "trans_y", "transpose_weight")
@@ -88,9 +86,7 @@ class Program:
         self._uses.setdefault(name, set()).add("transposed_linear" if transposed else kind)
 
     def _read_protobuf(self, source: Source) -> None:
-        from tensorferry.formats.paddle.protobuf import Message
-
-        for block in Message(source.span.read()).messages(1):
+        for block in Message(source.span).messages(1):
             for variable in block.messages(3):
                 if variable.integer(3):  # persistable
                     self._declare(variable.text(1), variable.message(2))
@@ -112,18 +108,29 @@ class Program:
     def _read_pir(self, source: Source) -> None:
         from tensorferry.files.text import read_json
 
-        names = {}
-        for operator in _pir_operators(read_json(source)["program"]):
-            operation = operator["#"].partition(".")[2]
-            if operator["#"] == "p":
-                name = names[operator["O"]["%"]] = str(operator["A"][3])
-                dtype, shape = operator["O"]["TT"]["D"][:2]
-                self.variables[name] = Variable(_PIR_DTYPES.get(dtype["#"]), list(shape))
+        names: dict[int, str] = {}  # of the parameters, by the number of their value
+        for operator in _pir_operators(_pir_field(read_json(source), "program", dict)):
+            dialect, _, operation = _pir_field(operator, "#", str).partition(".")
+            if dialect == "p" and not operation:
+                match operator:
+                    case {
+                        "A": [_, _, _, name, *_],
+                        "O": {"%": int(value), "TT": {"D": [{"#": str(dtype)}, list(shape), *_]}},
+                    }:
+                        names[value] = str(name)
+                        self.variables[str(name)] = Variable(_PIR_DTYPES.get(dtype), shape)
+                    case _:
+                        raise InputError("the program is damaged: a parameter lacks its name, type or shape")
             elif operation in _OPERATORS:
                 kind, _, position = _OPERATORS[operation]
-                transposed = any(a["N"] in _TRANSPOSES and a["AT"]["D"] for a in operator["A"])
-                if (weight := operator["I"][position]["%"]) in names:
-                    self._use(names[weight], kind, transposed)
+                attributes = {
+                    _pir_field(a, "N", str): _pir_field(a, "AT", dict)
+                    for a in _pir_field(operator, "A", list)
+                }
+                transposed = any(attributes.get(key, {}).get("D") for key in _TRANSPOSES)
+                for weight in _pir_field(operator, "I", list)[position : position + 1]:
+                    if (value := _pir_field(weight, "%", int)) in names:
+                        self._use(names[value], kind, transposed)
 
 
 def recognise(source: Source) -> bool:
@@ -139,8 +146,14 @@ def _is_protobuf(source: Source) -> bool:
 
 
 def _pir_operators(owner: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    for region in owner.get("regions", ()):
-        for block in region["blocks"]:
-            for operator in block["ops"]:
+    for region in _pir_field(owner, "regions", list) if "regions" in owner else ():
+        for block in _pir_field(region, "blocks", list):
+            for operator in _pir_field(block, "ops", list):
                 yield operator
                 yield from _pir_operators(operator)
+
+
+def _pir_field(owner: Any, key: str, kind: type) -> Any:
+    if not isinstance(owner, dict) or not isinstance(owner.get(key), kind):
+        raise InputError(f"the program is damaged: {key!r} is missing, or is not a {kind.__name__}")
+    return owner[key]

@@ -7,7 +7,7 @@ from typing import Any
 from tensorferry import _core
 from tensorferry.errors import InputError
 from tensorferry.files.source import Source
-from tensorferry.tensor import Tensor, to_list
+from tensorferry.tensors.tensor import Tensor, to_list
 
 _DTYPE_TAG = b"\x08"
 

@@ -1,16 +1,18 @@
-"""The layers, nested so that their parameters have FunASR's or WeKWS's names."""
+"""FSMN's layers, nested so that their parameters have FunASR's or WeKWS's names."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
+from typing import Any
 
 import torch
 from torch import nn
-from torch.nn import functional
 
-from tensorferry.interop import torch_copy
-from tensorferry.networks.fsmn.model import CTC_LAYERS, MEAN, Fsmn, head_layers
-from tensorferry.networks.fsmn.state_dict import Naming
+from tensorferry.formats.fsmn.network.model import CTC_LAYERS, MEAN, Fsmn, head_layers
+from tensorferry.formats.fsmn.network.state_dict import Naming
+from tensorferry.nn.speech import SpeechModule
+from tensorferry.nn.timing import Timing
+from tensorferry.tensors.tensor import torch_copy
 
 
 class Memory(nn.Module):
@@ -26,15 +28,14 @@ class Memory(nn.Module):
         self.conv_left = _depthwise(sizes.proj_dim, sizes.lorder, left_stride)
         self.conv_right = _depthwise(sizes.proj_dim, sizes.rorder, right_stride) if sizes.rorder else None
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        frames = x.shape[-2]
-        padding = (0, 0, self.past + self.delay, self.future - self.delay)
-        padded = functional.pad(x.transpose(-1, -2).unsqueeze(-1), padding)
-        y: torch.Tensor = self.conv_left(padded.narrow(-2, 0, self.past + frames))
-        y = y + padded.narrow(-2, self.past, frames)
+    def forward(self, x: torch.Tensor, timing: Timing | None = None) -> torch.Tensor:
+        padded = (timing or Timing()).with_zeros(x, self.past + self.delay, self.future - self.delay)
+        padded = padded.transpose(-1, -2).unsqueeze(-1)
+        end = -self.future or None
+        y: torch.Tensor = self.conv_left(padded[..., :end, :]) + padded[..., self.past : end, :]
         if self.conv_right is not None:
             y = y + self.conv_right(padded[..., self.past + self.right_stride :, :])
-        return y.squeeze(-1).transpose(-1, -2)
+        return y.flatten(-2).transpose(-1, -2)
 
 
 class Normalisation(nn.Module):
@@ -64,15 +65,20 @@ class Encoder(nn.Module):
         for (_, second), outputs in zip(self.heads, sizes.heads, strict=True):
             self.add_module(second, _linear(sizes.output_affine_dim, outputs))
 
-    def forward(self, x: torch.Tensor) -> list[torch.Tensor]:
-        hidden = self.fsmn(self.in_linear2(self.in_linear1(x)).relu())
+    def forward(self, x: torch.Tensor, timing: Timing | None = None) -> list[torch.Tensor]:
+        hidden = self.in_linear2(self.in_linear1(x)).relu()
+        if timing is None or timing.lengths is None:
+            hidden = self.fsmn(hidden)
+        else:  # A Sequential cannot pass the timing on.
+            for layer in (layer for block in self.fsmn.children() for layer in block.children()):
+                hidden = layer(hidden, timing) if isinstance(layer, Memory) else layer(hidden)
         logits = [
             self.get_submodule(second)(self.get_submodule(first)(hidden)) for first, second in self.heads
         ]
         return [y.softmax(-1) for y in logits] if self.use_softmax else logits
 
 
-class Model(nn.Module):
+class Model(SpeechModule):
     """Takes [T, features] or [batch, T, features]. With two heads it returns a pair.
 
     `left_context` and `right_context` count the frames that an output depends on. A `delayed` model looks at
@@ -96,14 +102,23 @@ class Model(nn.Module):
         self.delay = sum(memory.delay for memory in memories)
         self.left_context = sum(memory.past for memory in memories) + self.delay
         self.right_context = sum(memory.future for memory in memories) - self.delay
+        self._describe_ends()
 
-    def forward(self, feats: torch.Tensor) -> torch.Tensor | tuple[torch.Tensor, ...]:
-        x = feats if self.global_cmvn is None else self.global_cmvn(feats)
-        heads = zip(self._ctc, self.get_submodule(self._encoder)(x), strict=False)
-        outputs: list[torch.Tensor] = [
-            getattr(self, name)(y) if hasattr(self, name) else y for name, y in heads
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._describe_ends()  # Version 0.1.0 did not save them.
+
+    def _describe_ends(self) -> None:
+        encoder: Any = self.get_submodule(self._encoder)
+        self.input_dim = encoder.in_linear1.linear.in_features
+        self.output_names = ["output", "output2"][: len(encoder.heads)]
+
+    def compute(self, x: torch.Tensor, ivector: torch.Tensor | None, timing: Timing) -> list[torch.Tensor]:
+        x = x if self.global_cmvn is None else self.global_cmvn(x)
+        heads = zip(self._ctc, self.get_submodule(self._encoder)(x, timing), strict=False)
+        return [
+            timing.subsampled(getattr(self, name)(y) if hasattr(self, name) else y, 1) for name, y in heads
         ]
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
 def _named(**layers: nn.Module) -> nn.Sequential:

@@ -2,94 +2,82 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
 import torch
 from torch import Tensor, nn
 
 from tensorferry import _core
+from tensorferry.checkpoint.tree import join
 from tensorferry.errors import InputError, UsageError
-from tensorferry.networks import kaldi as networks
-from tensorferry.networks.kaldi import Description
+from tensorferry.formats.kaldi.network.layers import Layer, chain_context, chain_of
+from tensorferry.formats.kaldi.network.records import Nnet1
 from tensorferry.nn.kaldi import layers
 from tensorferry.nn.kaldi.nnet1 import FAMILY
-from tensorferry.nn.registry import Layer
-from tensorferry.tree import join
+from tensorferry.nn.recurrence import Tensors
+from tensorferry.nn.speech import SpeechModule
+from tensorferry.nn.timing import Timing
 
 
-class Chain(nn.Sequential):
+class Chain(SpeechModule, nn.Sequential):
     """Computes what nnet-forward does. The contexts count spliced and filtered frames, not recurrences."""
 
-    input_dim: int | None = None
     depth: int | None = None  # how many of the layers run
-    frame_subsampling = 1
-    left_context = 0
-    right_context = 0
+    picked: Sequence[int] = ()  # the layers whose outputs are wanted, if not just the last that runs
 
-    def forward(self, feats: Tensor, ivector: Tensor | None = None) -> Tensor:
-        if ivector is not None:
-            raise UsageError(
-                "an nnet1 network has no i-vector input; append it to each frame of the features"
-            )
-        x = layers.as_batch(feats, self.input_dim)
-        for layer in islice(self, self.depth):
-            x = layer(x)
-        x = x[:, :: self.frame_subsampling]
-        return x if feats.ndim == 3 else x[0]
+    def compute(self, x: Tensor, ivector: Tensor | None, timing: Timing) -> Tensors:
+        outputs = {}
+        for index, layer in enumerate(islice(self, self.depth)):
+            x = _apply(layer, x, timing)
+            if index in self.picked:
+                outputs[index] = timing.subsampled(x, self.frame_subsampling)
+        return [outputs[index] for index in self.picked] or [timing.subsampled(x, self.frame_subsampling)]
+
+    def nested(self, x: Tensor, timing: Timing) -> Tensor:
+        """Run as a part of another network's layer."""
+        for layer in self:
+            x = _apply(layer, x, timing)
+        return x
 
 
-def build(
-    network: Description, tensors: Mapping[str, Tensor], prefix: str, output: str | None = None
-) -> Chain:
-    components = network["components"]
+def _apply(layer: nn.Module, x: Tensor, timing: Timing) -> Tensor:
+    if not isinstance(layer, layers.Component):
+        return timing.one_by_one(layer, x)
+    y: Tensor = layer(x, timing) if layer.takes_timing else layer(x)
+    return y
+
+
+def build(network: Nnet1, tensors: Mapping[str, Tensor], prefix: str, outputs: Sequence[str] = ()) -> Chain:
+    components = chain_of(network, prefix)
     chain = Chain()
-    chain.input_dim = components[0]["input_dim"] if components else None
-    if output is not None:
-        if output not in map(str, range(len(components))):
-            raise UsageError(f"output must be a component's number, below {len(components)}, not {output!r}")
-        chain.depth = int(output) + 1
-    for index, component in enumerate(components):
-        layer = layers.describe(component, join(prefix, index), tensors)
+    chain.input_dim = network.components[0].input_dim if components else None
+    if unknown := [output for output in outputs if output not in map(str, range(len(components)))]:
+        raise UsageError(f"output must be a component's number, below {len(components)}, not {unknown[0]!r}")
+    if outputs:
+        chain.output_names, chain.picked = list(outputs), list(map(int, outputs))
+        chain.depth = max(chain.picked) + 1
+    for index, layer in enumerate(components):
+        loaded = layers.with_tensors(layer, tensors)
         runs = chain.depth is None or index < chain.depth
-        if not runs and not FAMILY.supports(layer):
+        if not runs and not FAMILY.supports(loaded):
             chain.append(nn.Module())
             continue
-        nested = networks.values(component["items"], "net")
-        nets = {
-            name: build(net, tensors, join(layer.name, name))
-            for name, net in zip(_nested_names(layer, len(nested)), nested, strict=True)
-        }
-        chain.append(FAMILY.module(layer, nets))
+        nested = layer.nested_networks().items()
+        nets = {name: build(net, tensors, join(layer.name, name)) for name, net in nested}
+        chain.append(FAMILY.module(loaded, nets))
         if runs:
-            left, right = _context(layer, list(nets.values()))
-            _try(chain[index], layer, left + right if layer.type == "Fsmn" else 0)
+            left, right = chain_context([layer])
+            _check_output_width(chain[index], layer, left + right if layer.type == "Fsmn" else 0)
             chain.left_context += left
             chain.right_context += right
     return chain
 
 
-def _nested_names(layer: Layer, count: int) -> list[str]:
-    if layer.type == "MultiBasisComponent":
-        return ["selector", *(f"basis{index}" for index in range(count - 1))]
-    return [f"nested{index}" for index in range(count)]
-
-
-def _context(layer: Layer, nets: list[Chain]) -> tuple[int, int]:
-    fields = layer.attributes
-    offsets = [0, *(offset for net in nets for offset in (-net.left_context, net.right_context))]
-    if layer.type == "Splice":
-        offsets += fields["Values"]
-    elif layer.type == "Fsmn":
-        offsets.append((1 - len(layer.tensors.get("l_filter", [0]))) * fields.get("LStride", 1))
-        offsets.append(len(layer.tensors.get("r_filter", [])) * fields.get("RStride", 1))
-    return -min(offsets), max(offsets)
-
-
-def _try(module: nn.Module, layer: Layer, padding: int) -> None:
-    inputs, outputs = layer.attributes["InputDim"], layer.attributes["OutputDim"]
+def _check_output_width(module: nn.Module, layer: Layer, padding: int) -> None:
+    inputs, outputs = layer.settings["InputDim"], layer.settings["OutputDim"]
     _core.Limit("objects").check(max(inputs, outputs) * (1 + padding), f"the size of layer {layer.name!r}")
-    with layers.trying(layer, inputs):
+    with layers.explaining_failure(layer, inputs):
         found = module.eval()(torch.zeros(1, 1, inputs)).shape[-1]
     if found != outputs:
         raise InputError(

@@ -1,4 +1,4 @@
-"""From a component's description to a module whose state has the file's names."""
+"""Building a module for each component, with its tensors under the names that they have in the file."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from tensorferry.checkpoint import Checkpoint
-from tensorferry.errors import InputError, UsageError, listing
-from tensorferry.networks import kaldi as networks
-from tensorferry.networks.kaldi import Description
+from tensorferry.errors import InputError, listing
+from tensorferry.formats.kaldi.network.layers import Layer as DescribedLayer
 from tensorferry.nn import registry
 from tensorferry.nn.registry import Layer
+from tensorferry.nn.timing import Timing
 
 Forward = Callable[..., Tensor]
 _Function = TypeVar("_Function", bound=Forward)
@@ -26,7 +26,8 @@ class Family:
     """The forward functions of one of Kaldi's generations.
 
     A function takes the input first. Its other parameters are filled by name: the component's tensors, its
-    fields in snake case, `nets` for the modules nested in it, `training`, and `**` for all its tensors.
+    fields in snake case, `nets` for the modules nested in it, `training`, `timing` if it looks across time, and
+    `**` for all its tensors.
     """
 
     def __init__(self, name: str) -> None:
@@ -52,7 +53,7 @@ class Family:
 
 
 class Container(nn.Module):
-    """Its children may have any names that Kaldi allows, even those of its own attributes, such as `training`."""
+    """A module whose children may have any name that Kaldi allows, even an attribute's, such as `training`."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self) and not isinstance(value, (Tensor, nn.Module)):
@@ -75,18 +76,23 @@ class Component(Container):
         fields = {_snake_case(token): value for token, value in layer.attributes.items()}
         self._fields = {name: fields[name] for name in wanted if name in fields}
         self._tensors = [name for name in layer.tensors if takes_all or name in wanted]
-        self._takes_mode = "training" in wanted
+        self._takes_mode, self.takes_timing = "training" in wanted, "timing" in wanted
         for name in self._tensors:
             if trains:
                 self.register_parameter(name, nn.Parameter(layer.tensors[name]))
             else:
                 self.register_buffer(name, layer.tensors[name])
-        given = {*self._fields, *self._tensors, "training", *(["nets"] if nets else [])}
+        given = {*self._fields, *self._tensors, "training", "timing", *(["nets"] if nets else [])}
         required = [name for name, p in wanted.items() if p.default is p.empty and p.kind != p.VAR_KEYWORD]
         if missing := [name for name in required if name not in given]:
             raise InputError(f"layer {layer.name!r}, of type {layer.type}, lacks {listing(missing)}")
 
-    def forward(self, x: Tensor | list[Tensor]) -> Tensor:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        parameters = inspect.signature(self._function).parameters
+        self.takes_timing = "timing" in parameters  # Version 0.1.0 did not save it.
+
+    def forward(self, x: Tensor | list[Tensor], timing: Timing | None = None) -> Tensor:
         dtype = (x[0] if isinstance(x, list) else x).dtype
         arguments = dict(self._fields)
         for name in self._tensors:  # Doubles stay doubles in the state, so that they are saved unchanged.
@@ -96,6 +102,8 @@ class Component(Container):
             arguments["nets"] = [self._modules[name] for name in self._nets]
         if self._takes_mode:
             arguments["training"] = self.training
+        if self.takes_timing:
+            arguments["timing"] = timing or Timing()
         return self._function(x, **arguments)
 
     def extra_repr(self) -> str:
@@ -107,34 +115,18 @@ def short_type(layer: Layer) -> str:
     return layer.type.removesuffix("Component")
 
 
-def own_tensors(checkpoint: Checkpoint) -> dict[str, Tensor]:
-    """Copies, in Kaldi's own dtypes."""
+def copy_tensors(checkpoint: Checkpoint) -> dict[str, Tensor]:
+    """Copy a network's tensors into PyTorch as float32, or as float64 where Kaldi stores doubles."""
     return {
         name: tensor.torch().to(torch.float64 if tensor.dtype == "float64" else torch.float32, copy=True)
         for name, tensor in checkpoint.items()
     }
 
 
-def describe(component: Description, name: str, tensors: Mapping[str, Tensor]) -> Layer:
-    """Attributes go by Kaldi's tokens. nnet1's header gives InputDim and OutputDim, and its bare values Values."""
-    items: list[Any] = ["<Values>"]
-    for item in component["items"]:
-        if isinstance(item, str):
-            items.append(item)
-        elif item[0] in ("f", "d", "n"):
-            items.append([item[0], int(item[1]) if _is_integer(item[1]) else float(item[1])])
-        elif item[0] not in ("M", "V", "net", "component"):
-            items.append(item)
-        elif items and isinstance(items[-1], str):
-            items.pop()  # The token only labels a tensor.
-    attributes = networks.fields(items)
-    if attributes.get("Values") is True:
-        del attributes["Values"]
-    if "input_dim" in component:
-        attributes.update(InputDim=component["input_dim"], OutputDim=component["output_dim"])
-    names = [array["name"] for array in networks.arrays(component)]
-    own = {full.removeprefix(f"{name}."): tensors[full] for full in names}
-    return Layer(component["type"], name, attributes, own)
+def with_tensors(layer: DescribedLayer, tensors: Mapping[str, Tensor]) -> Layer:
+    """A layer as builders get it, with its own tensors from among the network's."""
+    own = {short: tensors[array.name] for short, array in layer.arrays.items() if array.name}
+    return Layer(layer.type, layer.name, layer.settings, own)
 
 
 def place(root: nn.Module, name: str, module: nn.Module) -> None:
@@ -147,8 +139,8 @@ def find(root: nn.Module, name: str) -> nn.Module:
     return _container(root, name.split("."))
 
 
-def keep_the_rest(root: nn.Module, tensors: Mapping[str, Tensor]) -> None:
-    """Whatever no layer holds, such as priors and training statistics, becomes a buffer."""
+def add_remaining_tensors(root: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+    """Add the tensors that no layer holds, such as priors and training statistics, as buffers."""
     held = set(root.state_dict())
     for name, tensor in tensors.items():
         if name not in held:
@@ -157,8 +149,8 @@ def keep_the_rest(root: nn.Module, tensors: Mapping[str, Tensor]) -> None:
 
 
 @contextmanager
-def trying(layer: Layer, input_dim: int) -> Iterator[None]:
-    """Around a trial run, which finds the sizes that do not fit while the layer can still be named."""
+def explaining_failure(layer: DescribedLayer, input_dim: int) -> Iterator[None]:
+    """Turn a failure in a layer's trial run into an error that names the layer and its input size."""
     try:
         with torch.no_grad():
             yield
@@ -169,18 +161,6 @@ def trying(layer: Layer, input_dim: int) -> Iterator[None]:
         ) from error
 
 
-def as_batch(feats: Tensor, dim: int | None) -> Tensor:
-    """Check a caller's features, and give them as [batch, frames, dim]."""
-    if not isinstance(feats, Tensor) or not feats.is_floating_point():
-        raise UsageError("the features must be a floating-point torch.Tensor")
-    if feats.ndim not in (2, 3) or feats.shape[-2] == 0 or (dim is not None and feats.shape[-1] != dim):
-        raise UsageError(
-            f"the features must be [frames, {dim or 'dim'}] or [batch, frames, {dim or 'dim'}] with at least "
-            f"one frame, not {list(feats.shape)}"
-        )
-    return feats if feats.ndim == 3 else feats[None]
-
-
 def _container(module: nn.Module, path: list[str]) -> nn.Module:
     # Not through attributes: Kaldi allows names such as `train` and `type`, which add_module refuses.
     for part in path:
@@ -189,10 +169,6 @@ def _container(module: nn.Module, path: list[str]) -> nn.Module:
             child = module._modules[part] = Container()
         module = child
     return module
-
-
-def _is_integer(value: float | str) -> bool:
-    return isinstance(value, str) and value.lstrip("+-").isdigit()
 
 
 def _snake_case(token: str) -> str:

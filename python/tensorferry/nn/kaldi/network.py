@@ -2,174 +2,213 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
-from tensorferry.errors import InputError, UsageError
-from tensorferry.networks import kaldi as networks
-from tensorferry.networks.kaldi import Description
-from tensorferry.nn import registry
-from tensorferry.nn.kaldi import layers, nnet2, nnet3, schedule, sliding
-from tensorferry.nn.kaldi.config import Config, chain_lines
-from tensorferry.nn.kaldi.descriptors import ONES, Key
-from tensorferry.nn.kaldi.graph import FEATURES, IVECTOR, RESULT, Graph
-from tensorferry.nn.kaldi.schedule import Gather, Stage, Step
-from tensorferry.nn.kaldi.sizes import Sizes, measure
-from tensorferry.tree import join
+from tensorferry.errors import UsageError
+from tensorferry.formats.kaldi.network.graph import FEATURES, IVECTOR, Graph
+from tensorferry.nn import tracing
+from tensorferry.nn.kaldi import layers, online
+from tensorferry.nn.kaldi.coverage import round_up
+from tensorferry.nn.kaldi.evaluation import Evaluation, Value
+from tensorferry.nn.kaldi.plan import Plan, Span
+from tensorferry.nn.kaldi.planner import Planner
+from tensorferry.nn.kaldi.sizes import Sizes
+from tensorferry.nn.recurrence import Tensors
+from tensorferry.nn.speech import Lengths, Pace, Result, SpeechModule
+from tensorferry.nn.timing import Chunk, Timing, needs_the_future
 
-Values = dict[Key, list[Tensor]]
-
-_PLANS_KEPT = 32
+_SMALLEST_PROBABILITY = 1e-20
 
 
-class Network(layers.Container):
-    """Computes what nnet3-compute does on one chunk, or with `whole_utterance` what nnet3-xvector-compute does."""
+class Branch(NamedTuple):
+    """Outputs that are computed together, and what they depend on."""
+
+    graph: Graph
+    sizes: Sizes
+    context: tuple[int, int]
+    whole_utterance: bool
+
+
+class Network(SpeechModule, layers.Container):
+    """Computes what nnet3-compute does, or with `whole_utterance` what nnet3-xvector-compute does.
+
+    Attributes:
+        priors_apply_to: Whether the node `output` holds "logs" or "probabilities", if the priors apply to it.
+    """
+
+    priors_apply_to: str | None = None
 
     def __init__(
-        self, graph: Graph, sizes: Sizes, frame_subsampling: int, whole_utterance: bool, has_ivector: bool
+        self, branches: list[Branch], output_names: Sequence[str], frame_subsampling: int, has_ivector: bool
     ) -> None:
         super().__init__()
-        self.left_context, self.right_context = graph.context()
-        self.frame_subsampling = frame_subsampling
-        self.whole_utterance = whole_utterance
-        self._graph, self._sizes, self._has_ivector = graph, sizes, has_ivector
-        self._sliding = sliding.plan(graph)
-        self._plans: dict[tuple[range, range, int], list[Stage]] = {}
+        self.frame_subsampling, self._has_ivector = frame_subsampling, has_ivector
+        self._set_branches(branches, output_names)
+        self._make_plans()
 
-    def forward(self, feats: Tensor, ivector: Tensor | None = None) -> Tensor:
-        x = layers.as_batch(feats, self._sizes.nodes.get(FEATURES))
-        nodes = self._graph.nodes
-        values: Values = {key: [x.new_ones(x.shape[0], 1, key[1])] for key in nodes if key[0] == ONES}
-        values[FEATURES] = [x]
-        if IVECTOR in nodes:
-            values[IVECTOR] = [self._ivector_rows(ivector, x)]
-        elif ivector is not None and not self._has_ivector:
-            raise UsageError("this network has no i-vector input; if it takes one, append it to each frame")
-        modules = {key: layers.find(self, node.component) for key, node in nodes.items() if node.component}
-        if self._sliding and self.frame_subsampling == 1 and not self.whole_utterance:
-            stages = self._sliding.stages
-            for key, (first, last) in self._sliding.inputs.items():
-                times = torch.arange(first, x.shape[1] + last, device=x.device)
-                values[key] = [values[key][0][:, times.clamp(0, values[key][0].shape[1] - 1)]]
-        else:
-            stages = self._plan(int(x.shape[1]))
-        for stage in stages:
-            for step in stage.steps:
-                block = self._input_of(step, values, x)
-                if step.key in modules:
-                    block = modules[step.key](block)
-                assert isinstance(block, Tensor)
-                values.setdefault(step.key, []).append(block)
-            for key in stage.spent:
-                values.pop(key, None)
-        return values[RESULT][0] if feats.ndim == 3 else values[RESULT][0][0]
+    def forward(
+        self,
+        feats: Tensor,
+        ivector: Tensor | None = None,
+        lengths: Lengths | None = None,
+        online_ivectors: Tensor | None = None,
+        online_ivector_period: int | None = None,
+        frames_per_chunk: int | None = None,
+    ) -> Result:
+        """Run whole utterances.
 
-    def _ivector_rows(self, ivector: Tensor | None, x: Tensor) -> Tensor:
-        dim = self._sizes.nodes[IVECTOR]
-        shapes = (
-            [(x.shape[0], dim), (1, dim)] if isinstance(ivector, Tensor) and ivector.ndim == 2 else [(dim,)]
+        Args:
+            feats: [frames, dim] or [batch, frames, dim].
+            ivector: [dim] or [batch, dim], if the network takes one.
+            lengths: The number of frames in each utterance of a padded batch.
+            online_ivectors: [rows, dim] or [batch, rows, dim], in place of `ivector`.
+            online_ivector_period: How many frames there are to each of those rows.
+            frames_per_chunk: Compute each chunk of this size by itself, as nnet3-compute does. It is 50 with
+                `online_ivectors`, and otherwise the whole utterance is one chunk.
+        """
+        if online_ivectors is None and online_ivector_period is None and frames_per_chunk is None:
+            return super().forward(feats, ivector, lengths)
+        if any(branch.whole_utterance for branch in self._branches):
+            raise needs_the_future("it gives one row for the whole utterance")
+        x, timing = self.prepare(feats, lengths)
+        modulus = math.lcm(self.frame_subsampling, *[branch.graph.period for branch in self._branches])
+        chunks = online.Chunks.of(
+            x, timing.frame_counts(x), frames_per_chunk, modulus, self.frame_subsampling
         )
-        if not isinstance(ivector, Tensor) or ivector.shape not in shapes:
-            found = list(ivector.shape) if isinstance(ivector, Tensor) else type(ivector).__name__
-            raise UsageError(
-                f"this network needs ivector=, a tensor of [{dim}] or [batch, {dim}], not {found}"
-            )
-        return ivector.to(x.dtype).reshape(-1, 1, dim).expand(x.shape[0], 1, dim)
-
-    def _plan(self, frames: int) -> list[Stage]:
-        if self.whole_utterance:
-            inputs, outputs = range(frames), range(1)
+        if online_ivectors is None and online_ivector_period is None:
+            rows = self.ivector_rows(ivector, x)
+            rows = None if rows is None else chunks.repeated(rows)
+        elif ivector is not None:
+            raise UsageError("pass ivector= or online_ivectors=, not both")
+        elif self.ivector_dim is None:
+            rows = self.ivector_rows(online_ivectors, x)
         else:
-            outputs = range(0, frames, self.frame_subsampling)
-            inputs = range(-self.left_context, outputs[-1] + 1 + self.right_context)
-        plan = self._plans.get((inputs, outputs, frames))
-        if plan is None:
-            if len(self._plans) >= _PLANS_KEPT:
-                self._plans.clear()
-            plan = self._plans[inputs, outputs, frames] = schedule.plan(self._graph, frames, inputs, outputs)
-        return plan
+            rows = chunks.ivectors(online_ivectors, online_ivector_period, self.ivector_dim).to(x.dtype)
+        outputs = []
+        for branch, planner in zip(self._branches, self._current_planners(), strict=True):
+            evaluation = self._evaluation(branch, planner.whole, timing, chunks.size)
+            span = planner.whole.features
+            features = Value(chunks.frames(x, evaluation.times(span, x)), span)
+            outputs += [
+                chunks.joined(y) for y in evaluation.outputs(features, rows, chunks.lengths.reshape(-1, 1))
+            ]
+        return self.result(self._in_order(outputs), feats.ndim, timing)
 
-    def _input_of(self, step: Step, values: Values, like: Tensor) -> Tensor | list[Tensor]:
-        node = self._graph.nodes[step.key]
-        terms = [
-            _add_up(gathers, values) if gathers else like.new_zeros(like.shape[0], step.rows, dim)
-            for gathers, dim in zip(step.terms or [[]], self._sizes.terms[step.key] or [0], strict=True)
+    def compute(self, x: Tensor, ivector: Tensor | None, timing: Timing) -> Tensors:
+        outputs = []
+        for branch, planner in zip(self._branches, self._current_planners(), strict=True):
+            if isinstance(timing, Chunk):
+                outputs += self._on_chunk(branch, planner.streaming, x, ivector, timing)
+            else:
+                outputs += self._on_utterances(branch, planner.whole, x, ivector, timing)
+        return self._in_order(outputs)
+
+    def pace(self) -> Pace:
+        planners = self._current_planners()
+        if obstacles := [planner.obstacle for planner in planners if planner.obstacle]:
+            raise needs_the_future(obstacles[0])
+        paces = [_pace(planner.whole) for planner in planners]
+        periods, lookaheads, warm_ups = zip(*paces, strict=True)
+        return Pace(math.lcm(*periods), max(lookaheads), max(warm_ups))
+
+    def ivector_rows(self, ivector: Tensor | None, x: Tensor) -> Tensor | None:
+        is_unused = self._has_ivector and self.ivector_dim is None  # by the chosen outputs
+        return None if is_unused else super().ivector_rows(ivector, x)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plans are not saved, so that their form is free to change."""
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_planners", "_planned_for")
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        older = {
+            name: state.pop(name) for name in ("_graph", "_sizes", "_sliding", "_plans") if name in state
+        }
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if older:  # Version 0.1.0 had one output.
+            context = self.left_context, self.right_context
+            branch = Branch(older["_graph"], older["_sizes"], context, self.whole_utterance)
+            self._set_branches([branch], branch.graph.outputs)
+        self._make_plans()
+
+    def _set_branches(self, branches: list[Branch], output_names: Sequence[str]) -> None:
+        self._branches, self.output_names = branches, list(output_names)
+        self.left_context, self.right_context = map(
+            max, zip(*(branch.context for branch in branches), strict=True)
+        )
+        self.whole_utterance = all(branch.whole_utterance for branch in branches)
+        widths = {key: dim for branch in branches for key, dim in branch.sizes.nodes.items()}
+        self.input_dim, self.ivector_dim = widths.get(FEATURES), widths.get(IVECTOR)
+        computed = [name for branch in branches for name in branch.graph.outputs]
+        self._order = [computed.index(name) for name in output_names]
+
+    def _make_plans(self) -> None:
+        self._planned_for = self.frame_subsampling
+        self._planners = [
+            Planner(branch.graph, branch.context, self.frame_subsampling, branch.whole_utterance)
+            for branch in self._branches
         ]
-        if node.takes_taps:
-            return terms
-        x = _joined(terms, -1)
-        if step.windows:
-            # In doubles, since the difference of two long sums would lose the digits of a short window.
-            totals = functional.pad(x.cumsum(1, dtype=torch.float64), (0, 0, 1, 0))
-            x = (totals[:, step.windows[1]] - totals[:, step.windows[0]]).to(x.dtype)
-        return x.narrow(-1, *node.columns) if node.columns else x
+        self.min_frames = max(planner.min_frames for planner in self._planners)
+
+    def _current_planners(self) -> list[Planner]:
+        if self._planned_for != self.frame_subsampling:
+            self._make_plans()
+        return self._planners
+
+    def _evaluation(
+        self, branch: Branch, plan: Plan, timing: Timing, frames: int, origin: Any = 0
+    ) -> Evaluation:
+        nodes = branch.graph.nodes
+        modules = {key: layers.find(self, node.component) for key, node in nodes.items() if node.component}
+        blocks = (frames + (plan.period - 1)) // plan.period
+        return Evaluation(branch.graph, branch.sizes, plan, modules, timing, blocks, origin)
+
+    def _on_utterances(
+        self, branch: Branch, plan: Plan, x: Tensor, ivector: Tensor | None, timing: Timing
+    ) -> Tensors:
+        frames = x.shape[1]
+        evaluation = self._evaluation(branch, plan, timing, frames + tracing.spare_frames(plan.period))
+        times = evaluation.times(plan.features, x).clamp(min=0).clamp(max=frames - 1)
+        outputs = evaluation.outputs(
+            Value(x.index_select(1, times), plan.features), ivector, timing.frame_counts(x)
+        )
+        if branch.whole_utterance:
+            return outputs
+        return [tracing.first_rows(y, (frames + (plan.subsampling - 1)) // plan.subsampling) for y in outputs]
+
+    def _on_chunk(
+        self, branch: Branch, plan: Plan, x: Tensor, ivector: Tensor | None, chunk: Chunk
+    ) -> Tensors:
+        lag = chunk.lookahead + 1 - plan.subsampling  # of the first row behind the first frame
+        first = min(plan.features.first, lag)
+        features = Value(chunk.with_past(x, lag - first), Span(first, lag - 1, 1))
+        evaluation = self._evaluation(branch, plan, chunk, x.shape[1], chunk.start - lag)
+        return evaluation.outputs(features, ivector, chunk.lengths)
+
+    def _in_order(self, outputs: Tensors) -> Tensors:
+        """The outputs in the order in which they were asked for, with the priors applied."""
+        return [
+            self._with_priors(outputs[index]) if name == "output" and self.priors_apply_to else outputs[index]
+            for name, index in zip(self.output_names, self._order, strict=True)
+        ]
+
+    def _with_priors(self, y: Tensor) -> Tensor:
+        logs = y if self.priors_apply_to == "logs" else y.clamp(min=_SMALLEST_PROBABILITY).log()
+        return logs - torch.log(self.get_buffer("priors").to(y.dtype))
 
 
-def build(
-    description: Description,
-    tensors: Mapping[str, Tensor],
-    output: str | None,
-    frame_subsampling: int,
-    whole_utterance: bool | None,
-) -> Network:
-    family = nnet3.FAMILY if description["kind"] == "nnet3" else nnet2.FAMILY
-    components = {part.get("name", str(index)): part for index, part in enumerate(description["components"])}
-    described = {name: layers.describe(part, name, tensors) for name, part in components.items()}
-    config = Config(description["config"] if family is nnet3.FAMILY else chain_lines(described), described)
-    graph = config.graph(output or "output")
-    used = {node.component for node in graph.nodes.values()}
-    modules = {}
-    for name, component in components.items():
-        try:
-            modules[name] = _module(family, component, described[name], tensors)
-        except InputError:
-            if name in used:
-                raise
-    if whole_utterance is None:
-        whole_utterance = any(node.window and node.window.is_whole_utterance for node in graph.nodes.values())
-    sizes = measure(graph, described, modules)
-    network = Network(graph, sizes, frame_subsampling, whole_utterance, config.has_input(IVECTOR[0]))
-    for name in sorted(modules, key=lambda name: name.count(".")):
-        layers.place(network, name, modules[name])
-    return network
-
-
-def _module(
-    family: layers.Family, component: Description, layer: registry.Layer, tensors: Mapping[str, Tensor]
-) -> nn.Module:
-    nets = {
-        str(index): _module(family, part, layers.describe(part, join(layer.name, index), tensors), tensors)
-        for index, part in enumerate(networks.values(component["items"], "component"))
-    }
-    module = family.module(layer, nets)
-    if (
-        isinstance(module, layers.Component)
-        and layer.type == "BatchNormComponent"
-        and not layer.attributes["Count"]
-    ):
-        reason = "has seen no data, so Kaldi makes up random statistics for it (train it for a step first)"
-        raise registry.unsupported(family.name, layer.type, layer.name, reason)
-    return module.eval()
-
-
-def _joined(tensors: list[Tensor], dim: int) -> Tensor:
-    return tensors[0] if len(tensors) == 1 else torch.cat(tensors, dim)
-
-
-def _add_up(gathers: list[Gather], values: Values) -> Tensor:
-    # An unscaled one goes first, so that a scaled bypass costs one pass over the data.
-    first, *others = sorted(gathers, key=lambda gather: gather.scale != 1)
-    total = _rows(first, values) if first.scale == 1 else _rows(first, values) * first.scale
-    for gather in others:
-        total = torch.add(total, _rows(gather, values), alpha=gather.scale)
-    return total
-
-
-def _rows(gather: Gather, values: Values) -> Tensor:
-    x = _joined(values[gather.source][gather.blocks], 1)
-    if gather.has_gaps:  # ABSENT, as an index, is the last row.
-        x = functional.pad(x, (0, 0, 0, 1))
-    return x[:, gather.rows]
+def _pace(plan: Plan) -> Pace:
+    assert plan.stop_margin is not None
+    step, right = plan.subsampling, plan.stop_margin - 1
+    ahead = plan.features.last + step
+    # Kaldi supplies frames to `right` past the last row, so an optional one exists only if a later row does.
+    lookahead = max(ahead, round_up(ahead - right, step), 0)
+    spans = [step.span for stage in plan.stages for step in stage.steps if step.span]
+    longest = max(span.last + span.stride - span.first for span in spans)
+    return Pace(plan.period, lookahead, max(longest + step - 1 - lookahead, -plan.features.first, 0))

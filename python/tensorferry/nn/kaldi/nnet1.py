@@ -1,4 +1,4 @@
-"""The maths of nnet1's components. Each treats the edges of the utterance by itself."""
+"""The forward functions of nnet1's components. Each handles the edges of the utterance by itself."""
 
 from __future__ import annotations
 
@@ -9,6 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from tensorferry.nn.kaldi.common import NNET1, blocks, convolve_bands, pick_columns
+from tensorferry.nn.recurrence import Recurrence, Tensors
+from tensorferry.nn.timing import Timing
+from tensorferry.nn.tracing import width
 
 FAMILY = NNET1
 forward_of = FAMILY.forward_of
@@ -47,9 +50,10 @@ def length_norm(x: Tensor) -> Tensor:
 
 
 @forward_of("Splice")
-def splice(x: Tensor, values: list[int]) -> Tensor:
-    times = torch.arange(x.shape[1], device=x.device)[:, None] + torch.tensor(values, device=x.device)
-    return x[:, times.clamp(0, x.shape[1] - 1)].flatten(-2)
+def splice(x: Tensor, timing: Timing, values: list[int]) -> Tensor:
+    left, right = max(0, -min(values)), max(0, max(values))
+    padded = timing.with_edges(x, left, right)
+    return torch.cat([padded[:, left + offset : offset - right or None] for offset in values], -1)
 
 
 @forward_of("Copy")
@@ -99,34 +103,45 @@ def average_pooling(x: Tensor, pool_size: int, pool_step: int, pool_stride: int)
 def frame_pooling(x: Tensor, feature_dim: int, frame_offset: list[int], **weights: Tensor) -> Tensor:
     frames = blocks(x, feature_dim)
     pairs = zip(frame_offset, weights.values(), strict=True)
-    return torch.cat([weight @ frames.narrow(2, first, len(weight)) for first, weight in pairs], -1)
+    return torch.cat([weight @ frames.narrow(2, first, width(weight)) for first, weight in pairs], -1)
 
 
 @forward_of("Fsmn")
 def fsmn(
-    x: Tensor, l_filter: Tensor, r_filter: Tensor | None = None, l_stride: int = 1, r_stride: int = 1
+    x: Tensor,
+    timing: Timing,
+    l_filter: Tensor,
+    r_filter: Tensor | None = None,
+    l_stride: int = 1,
+    r_stride: int = 1,
 ) -> Tensor:
-    def filtered(taps: Tensor, stride: int, padding: tuple[int, int]) -> Tensor:
-        signal = functional.pad(x.transpose(1, 2), padding)
-        return functional.conv1d(signal, taps.T[:, None], dilation=stride, groups=x.shape[-1]).transpose(1, 2)
+    def filtered(frames: Tensor, taps: Tensor, stride: int) -> Tensor:
+        signal, kernels = frames.transpose(1, 2), taps.transpose(0, 1)[:, None]
+        return functional.conv1d(signal, kernels, dilation=stride, groups=width(x)).transpose(1, 2)
 
-    y = x + filtered(l_filter.flip(0), l_stride, ((len(l_filter) - 1) * l_stride, 0))
-    if r_filter is None:
-        return y
-    return y + filtered(r_filter, r_stride, (0, len(r_filter) * r_stride))[:, r_stride:]
+    past, future = (
+        (width(l_filter, 0) - 1) * l_stride,
+        0 if r_filter is None else width(r_filter, 0) * r_stride,
+    )
+    padded = timing.with_zeros(x, past, future)
+    y = padded[:, past : -future or None] + filtered(padded[:, : -future or None], l_filter.flip(0), l_stride)
+    return y if r_filter is None else y + filtered(padded[:, past + r_stride :], r_filter, r_stride)
 
 
 @forward_of("Recurrent")
-def recurrent(x: Tensor, w_forward: Tensor, w_recurrent: Tensor, bias: Tensor) -> Tensor:
-    states = [x.new_zeros(x.shape[0], len(bias))]
-    for frame in functional.linear(x, w_forward, bias).unbind(1):
-        states.append(torch.addmm(frame, states[-1], w_recurrent.T).tanh())
-    return torch.stack(states[1:], 1)
+def recurrent(x: Tensor, timing: Timing, w_forward: Tensor, w_recurrent: Tensor, bias: Tensor) -> Tensor:
+    def step(frames: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
+        output = (frames[0] + functional.linear(state[0], w_recurrent)).tanh()
+        return [output], [output]
+
+    state = [x.new_zeros(x.shape[0], 1, width(bias))]
+    return timing.run_from_start(Recurrence(step, [functional.linear(x, w_forward, bias)], state))[0]
 
 
 @forward_of("LstmProjected")
 def lstm(
     x: Tensor,
+    timing: Timing,
     w_gifo_x: Tensor,
     w_gifo_r: Tensor,
     bias: Tensor,
@@ -136,47 +151,60 @@ def lstm(
     w_r_m: Tensor,
     cell_clip: float = 50.0,
 ) -> Tensor:
-    cell = x.new_zeros(x.shape[0], w_r_m.shape[1])
-    outputs = [x.new_zeros(x.shape[0], len(w_r_m))]
-    for frame in functional.linear(x, w_gifo_x, bias).unbind(1):
-        g, i, f, o = torch.addmm(frame, outputs[-1], w_gifo_r.T).chunk(4, -1)
+    outputs, cells = width(w_r_m, 0), width(w_r_m)
+
+    def step(frames: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
+        output, cell = state
+        g, i, f, o = torch.split(frames[0] + functional.linear(output, w_gifo_r), [cells] * 4, -1)
         cell = (f + peephole_f_c * cell).sigmoid() * cell + (i + peephole_i_c * cell).sigmoid() * g.tanh()
         if cell_clip > 0:
             cell = cell.clamp(-cell_clip, cell_clip)
-        outputs.append(functional.linear((o + peephole_o_c * cell).sigmoid() * cell.tanh(), w_r_m))
-    return torch.stack(outputs[1:], 1)
+        output = functional.linear((o + peephole_o_c * cell).sigmoid() * cell.tanh(), w_r_m)
+        return [output], [output, cell]
+
+    state = [x.new_zeros(x.shape[0], 1, dim) for dim in (outputs, cells)]
+    return timing.run_from_start(Recurrence(step, [functional.linear(x, w_gifo_x, bias)], state))[0]
 
 
 @forward_of("BlstmProjected")
-def blstm(x: Tensor, cell_clip: float = 50.0, **weights: Tensor) -> Tensor:
+def blstm(x: Tensor, timing: Timing, cell_clip: float = 50.0, **weights: Tensor) -> Tensor:
     def run(side: str, frames: Tensor) -> Tensor:
         own = {name.removeprefix(side): weight for name, weight in weights.items() if name.startswith(side)}
-        return lstm(frames, **own, cell_clip=cell_clip)
+        return lstm(frames, timing, **own, cell_clip=cell_clip)
 
-    return torch.cat([run("f_", x), run("b_", x.flip(1)).flip(1)], -1)
+    return torch.cat([run("f_", x), timing.reversed(run("b_", timing.reversed(x)))], -1)
 
 
 @forward_of("SimpleSentenceAveraging")
-def simple_sentence_averaging(x: Tensor, shrinkage: float = 0.0, only_summing: bool = False) -> Tensor:
-    return (x.sum(1, keepdim=True) / (1 if only_summing else x.shape[1] + shrinkage)).repeat(1, x.shape[1], 1)
+def simple_sentence_averaging(
+    x: Tensor, timing: Timing, shrinkage: float = 0.0, only_summing: bool = False
+) -> Tensor:
+    y = timing.total(x)
+    if not only_summing:
+        y = y / (timing.frame_counts(x)[..., None].to(x.dtype) + shrinkage)
+    return y.repeat(1, x.shape[1], 1)
 
 
 @forward_of("SentenceAveraging")
-def sentence_averaging(x: Tensor, nets: list[Any]) -> Tensor:
-    return torch.cat([nets[0](x).mean(1, keepdim=True).expand(-1, x.shape[1], -1), x], -1)
+def sentence_averaging(x: Tensor, timing: Timing, nets: list[Any]) -> Tensor:
+    return torch.cat([simple_sentence_averaging(nets[0].nested(x, timing), timing), x], -1)
 
 
 @forward_of("Parallel")
-def parallel(x: Tensor, nets: list[Any]) -> Tensor:
-    parts = torch.split(x, [net.input_dim for net in nets], -1)
-    return torch.cat([net(part) for net, part in zip(nets, parts, strict=True)], -1)
+def parallel(x: Tensor, timing: Timing, nets: list[Any]) -> Tensor:
+    delay, ahead, outputs = timing.delay, max(net.right_context for net in nets), []
+    for net, part in zip(nets, torch.split(x, [net.input_dim for net in nets], -1), strict=True):
+        timing.delay = delay  # In a stream each starts from the same frames, and then waits for the slowest.
+        outputs.append(timing.delayed(net.nested(part, timing), ahead - net.right_context))
+    timing.delay = delay + ahead
+    return torch.cat(outputs, -1)
 
 
 @forward_of("MultiBasis")
-def multi_basis(x: Tensor, nets: list[Any]) -> Tensor:
+def multi_basis(x: Tensor, timing: Timing, nets: list[Any]) -> Tensor:
     selector, *bases = nets
-    features, choice = torch.split(x, [x.shape[-1] - selector.input_dim, selector.input_dim], -1)
-    shares = selector(choice)
-    shares = shares * (shares.sum(1, keepdim=True) > _BASIS_THRESHOLD)
-    outputs = torch.stack([basis(features) for basis in bases], -1)
+    features, choice = torch.split(x, [width(x) - selector.input_dim, selector.input_dim], -1)
+    shares = selector.nested(choice, timing)
+    shares = shares * (timing.total(shares) > _BASIS_THRESHOLD)
+    outputs = torch.stack([basis.nested(features, timing) for basis in bases], -1)
     return torch.einsum("btok,btk->bto", outputs, shares)

@@ -1,4 +1,4 @@
-"""The maths of nnet2's own components. A splicing one gets a list, with its input at each offset."""
+"""The forward functions of nnet2's own components. One that splices gets a list of its input at each offset."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from tensorferry.nn.kaldi.common import NNET2, blocks, convolve_bands, pick_columns
+from tensorferry.nn.kaldi.product import linear
+from tensorferry.nn.tracing import constant, unflatten, width
 
 FAMILY = NNET2
 forward_of = FAMILY.forward_of
@@ -16,13 +18,18 @@ forward_of = FAMILY.forward_of
 
 @forward_of("Splice")
 def splice(taps: list[Tensor], const_component_dim: int = 0) -> Tensor:
-    varying = taps[0].shape[-1] - const_component_dim
+    varying = width(taps[0]) - const_component_dim
     return torch.cat([*(tap[..., :varying] for tap in taps), taps[0][..., varying:]], -1)
 
 
 @forward_of("SpliceMax")
 def splice_max(taps: list[Tensor]) -> Tensor:
     return torch.stack(taps).amax(0)
+
+
+@forward_of("LogSoftmax")
+def floored_log_softmax(x: Tensor) -> Tensor:
+    return x.log_softmax(-1).clamp(min=math.log(1e-20))
 
 
 @forward_of("SoftHinge")
@@ -32,7 +39,7 @@ def soft_hinge(x: Tensor) -> Tensor:
 
 @forward_of("Maxout")
 def maxout(x: Tensor, output_dim: int) -> Tensor:
-    return torch.unflatten(x, -1, (output_dim, -1)).amax(-1)
+    return unflatten(x, -1, (output_dim, -1)).amax(-1)
 
 
 @forward_of("Power")
@@ -56,13 +63,18 @@ def permute(x: Tensor, reorder: list[int]) -> Tensor:
 
 @forward_of("Dct")
 def dct(x: Tensor, dct_dim: int, reorder: bool, dct_keep_dim: int = 0) -> Tensor:
-    chunks = torch.unflatten(x, -1, (dct_dim, -1)).mT if reorder else blocks(x, dct_dim)
+    chunks = unflatten(x, -1, (dct_dim, -1)).transpose(-1, -2) if reorder else blocks(x, dct_dim)
     if not 0 <= dct_keep_dim <= dct_dim:
         raise ValueError(f"it cannot keep {dct_keep_dim} of {dct_dim} coefficients")
-    steps = torch.arange(dct_dim, dtype=torch.float64)
-    basis = (math.pi / dct_dim * steps[: dct_keep_dim or None, None] * (steps + 0.5)).cos()
-    y = functional.linear(chunks, functional.normalize(basis).to(x))
-    return (y.mT if reorder else y).flatten(-2)
+    basis = [
+        [
+            math.sqrt((2 if row else 1) / dct_dim) * math.cos(math.pi / dct_dim * row * (n + 0.5))
+            for n in range(dct_dim)
+        ]
+        for row in range(dct_keep_dim or dct_dim)
+    ]
+    y = linear(chunks, constant(basis, x, x.dtype))
+    return (y.transpose(-1, -2) if reorder else y).flatten(-2)
 
 
 @forward_of("Convolutional1d")
@@ -74,10 +86,12 @@ def convolution(
     patch_stride: int,
     appended_conv: bool = False,
 ) -> Tensor:
-    bands = torch.unflatten(x, -1, (patch_stride, -1)).mT if appended_conv else blocks(x, patch_stride)
+    bands = (
+        unflatten(x, -1, (patch_stride, -1)).transpose(-1, -2) if appended_conv else blocks(x, patch_stride)
+    )
     return convolve_bands(bands, filter_params, bias, patch_step)
 
 
 @forward_of("Maxpooling")
 def max_pooling(x: Tensor, pool_size: int, pool_stride: int) -> Tensor:
-    return torch.unflatten(x, -1, (-1, pool_size, pool_stride)).amax(-2).flatten(-2)
+    return unflatten(x, -1, (-1, pool_size, pool_stride)).amax(-2).flatten(-2)

@@ -1,4 +1,7 @@
-"""The maths of nnet3's own components, in test mode. One that looks across time gets its input at each offset."""
+"""The forward functions of nnet3's own components, in test mode.
+
+One that looks across time gets a list of its input at each offset, which are called its taps.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ from torch.nn import functional
 
 from tensorferry.nn.kaldi.common import NNET3, blocks, pick_columns
 from tensorferry.nn.kaldi.product import linear
+from tensorferry.nn.tracing import unflatten, width
 
 FAMILY = NNET3
 forward_of = FAMILY.forward_of
@@ -38,7 +42,7 @@ def constant(x: Tensor, output: Tensor) -> Tensor:
 @forward_of("BatchNorm", trains=False)
 def batch_norm(x: Tensor, stats_mean: Tensor, stats_var: Tensor, epsilon: float, target_rms: float) -> Tensor:
     scale = target_rms * (stats_var.clamp(min=0) + epsilon).rsqrt()
-    return torch.addcmul(-stats_mean * scale, blocks(x, len(scale)), scale).flatten(-2)
+    return _scaled_and_shifted(x, scale, -stats_mean * scale)
 
 
 @forward_of("PerElementScale NaturalGradientPerElementScale")
@@ -48,18 +52,25 @@ def per_element_scale(x: Tensor, params: Tensor) -> Tensor:
 
 @forward_of("PerElementOffset")
 def per_element_offset(x: Tensor, offsets: Tensor) -> Tensor:
-    return (blocks(x, len(offsets)) + offsets).flatten(-2)
+    return (blocks(x, width(offsets, 0)) + offsets).flatten(-2)
 
 
 @forward_of("ScaleAndOffset")
 def scale_and_offset(x: Tensor, scales: Tensor, offsets: Tensor) -> Tensor:
     scales = torch.where(scales >= 0, scales.clamp(min=_SMALLEST_SCALE), scales.clamp(max=-_SMALLEST_SCALE))
-    return torch.addcmul(offsets, blocks(x, len(scales)), scales).flatten(-2)
+    return _scaled_and_shifted(x, scales, offsets)
+
+
+def _scaled_and_shifted(x: Tensor, scales: Tensor, offsets: Tensor) -> Tensor:
+    """If they are shorter than a frame, they apply to each block of it."""
+    if width(scales) == width(x):
+        return torch.addcmul(offsets, x, scales)
+    return torch.addcmul(offsets, blocks(x, width(scales)), scales).flatten(-2)
 
 
 @forward_of("RepeatedAffine NaturalGradientRepeatedAffine")
 def repeated_affine(x: Tensor, weight: Tensor, bias: Tensor, num_repeats: int) -> Tensor:
-    return linear(torch.unflatten(x, -1, (num_repeats, -1)), weight, bias).flatten(-2)
+    return linear(unflatten(x, -1, (num_repeats, -1)), weight, bias).flatten(-2)
 
 
 @forward_of("Permute")
@@ -86,10 +97,10 @@ def composite(x: Tensor, nets: list[nn.Module]) -> Tensor:
 
 @forward_of("Tdnn")
 def tdnn(taps: list[Tensor], weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if taps[0].shape[-1] < len(weight):
+    if width(taps[0]) < width(weight, 0):
         return linear(torch.cat(taps, -1), weight, bias)
     # Into a bottleneck, adding up the narrow outputs moves less memory than joining the wide inputs.
-    first, *others = torch.unflatten(weight, 1, (len(taps), -1)).unbind(1)
+    first, *others = unflatten(weight, 1, (len(taps), -1)).unbind(1)
     y = linear(taps[0], first, bias)
     for tap, part in zip(taps[1:], others, strict=True):
         y = y + linear(tap, part)
@@ -110,7 +121,7 @@ def time_height_convolution(
     span = (height_out - 1) * height_subsample_out + 1
     below, above = max(0, -min(heights)), max(0, max(heights) + span - height_in)
     padded = {
-        time: functional.pad(torch.unflatten(tap, -1, (height_in, -1)), (0, 0, below, above))
+        time: functional.pad(unflatten(tap, -1, (height_in, -1)), (0, 0, below, above))
         for time, tap in zip(sorted(set(times)), taps, strict=True)
     }
     patches = [
@@ -134,12 +145,12 @@ def convolution(
     input_vectorization: int,
 ) -> Tensor:
     if input_vectorization == 1:
-        images = torch.unflatten(x, 2, (input_x_dim, input_y_dim, -1)).flatten(0, 1).permute(0, 3, 1, 2)
+        images = unflatten(x, 2, (input_x_dim, input_y_dim, -1)).flatten(0, 1).permute(0, 3, 1, 2)
     else:
-        images = torch.unflatten(x, 2, (input_x_dim, -1, input_y_dim)).flatten(0, 1).transpose(1, 2)
-    kernels = torch.unflatten(filter_params, 1, (filt_x_dim, filt_y_dim, -1)).permute(0, 3, 1, 2)
+        images = unflatten(x, 2, (input_x_dim, -1, input_y_dim)).flatten(0, 1).transpose(1, 2)
+    kernels = unflatten(filter_params, 1, (filt_x_dim, filt_y_dim, -1)).permute(0, 3, 1, 2)
     y = functional.conv2d(images, kernels, bias, (filt_x_step, filt_y_step))
-    return y.permute(0, 2, 3, 1).reshape(*x.shape[:2], -1)
+    return y.permute(0, 2, 3, 1).reshape(*x.shape[:2], width(y, 1) * width(y, 2) * width(y, 3))
 
 
 @forward_of("Maxpooling")
@@ -154,7 +165,7 @@ def max_pooling(
     pool_y_step: int,
     pool_z_step: int,
 ) -> Tensor:
-    volumes = torch.unflatten(x, -1, (input_x_dim, input_y_dim, -1))
+    volumes = unflatten(x, -1, (input_x_dim, input_y_dim, -1))
     size, step = (pool_x_size, pool_y_size, pool_z_size), (pool_x_step, pool_y_step, pool_z_step)
     pooled: Tensor = functional.max_pool3d(volumes, size, step)
     return pooled.flatten(2)
@@ -162,8 +173,8 @@ def max_pooling(
 
 @forward_of("LstmNonlinearity")
 def lstm(x: Tensor, params: Tensor, use_dropout: bool = False) -> Tensor:
-    i, f, g, o, before, masks = torch.split(x, [params.shape[1]] * 5 + [3 if use_dropout else 0], -1)
-    mask_i, mask_f, mask_o = masks.chunk(3, -1) if use_dropout else (None, None, None)
+    i, f, g, o, before, *masks = torch.split(x, [width(params)] * 5 + [1] * 3 * use_dropout, -1)
+    mask_i, mask_f, mask_o = masks or (None, None, None)
 
     def gate(value: Tensor, peephole: Tensor, cell: Tensor, mask: Tensor | None) -> Tensor:
         opening = torch.addcmul(value, peephole, cell).sigmoid()
@@ -175,16 +186,16 @@ def lstm(x: Tensor, params: Tensor, use_dropout: bool = False) -> Tensor:
 
 @forward_of("GruNonlinearity")
 def gru(x: Tensor, w_h: Tensor) -> Tensor:
-    cells, recurrent = w_h.shape
-    sizes = [cells, recurrent, cells, cells, 0 if recurrent == cells else recurrent]
-    z, r, partial, before, projected = torch.split(x, sizes, -1)
-    h = (partial + linear(r * (before if recurrent == cells else projected), w_h)).tanh()
+    cells, recurrent = width(w_h, 0), width(w_h)
+    sizes = [cells, recurrent, cells, cells] + [recurrent] * (recurrent != cells)
+    z, r, partial, before, *projected = torch.split(x, sizes, -1)
+    h = (partial + linear(r * (projected[0] if projected else before), w_h)).tanh()
     return torch.cat([h, (1 - z) * h + z * before], -1)
 
 
 @forward_of("OutputGruNonlinearity")
 def output_gru(x: Tensor, w_h: Tensor) -> Tensor:
-    z, partial, before = torch.split(x, [len(w_h)] * 3, -1)
+    z, partial, before = torch.split(x, [width(w_h, 0)] * 3, -1)
     h = (partial + w_h * before).tanh()
     return torch.cat([h, (1 - z) * h + z * before], -1)
 
@@ -200,7 +211,7 @@ def attention(
     output_context: bool,
 ) -> Tensor:
     sizes = [key_dim, value_dim, key_dim, len(taps)]
-    heads = [torch.split(torch.unflatten(tap, -1, (num_heads, -1)), sizes, -1) for tap in taps]
+    heads = [torch.split(unflatten(tap, -1, (num_heads, -1)), sizes, -1) for tap in taps]
     keys, values = (torch.stack([head[part] for head in heads], -2) for part in (0, 1))
     _, _, query, position = heads[num_left_inputs]
     shares = (key_scale * (keys * query[..., None, :]).sum(-1) + position).softmax(-1)
@@ -218,9 +229,9 @@ def frame_statistics(x: Tensor, include_varinance: bool) -> Tensor:  # Kaldi's s
 def pooled_statistics(
     sums: Tensor, num_log_count_features: int, output_stddevs: bool, variance_floor: float
 ) -> Tensor:
-    count = sums[..., :1]
+    count = sums[..., :1].clamp(min=1)  # A window in the padding is empty, and NaN would spoil the gradients.
     moments = sums[..., 1:] / count
     if output_stddevs:
-        mean, square = torch.unflatten(moments, -1, (2, -1)).unbind(-2)
+        mean, square = unflatten(moments, -1, (2, -1)).unbind(-2)
         moments = torch.cat([mean, (square - mean.square()).clamp(min=variance_floor).sqrt()], -1)
-    return torch.cat([count.log().expand(-1, -1, num_log_count_features), moments], -1)
+    return torch.cat([*[count.log()] * num_log_count_features, moments], -1)

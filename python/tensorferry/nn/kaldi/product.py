@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tensorferry.nn.tracing import is_exporting, is_recording
+
 _FEWEST_MULTIPLICATIONS = 1 << 22
 
 
@@ -14,6 +16,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
     PyTorch would use MKL, which runs at half the speed on AMD processors that have AVX-512.
     """
+    if x.ndim == 4 and is_exporting():  # It cannot prove that frames times blocks divides by the frames.
+        return functional.linear(x.transpose(1, 2), weight, bias).transpose(1, 2)
     if _is_plain_inference(x, weight) and x.numel() * len(weight) >= _FEWEST_MULTIPLICATIONS:
         product: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight.contiguous(), bias, "none", [], "")
         return product
@@ -21,10 +25,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def _is_plain_inference(x: Tensor, weight: Tensor) -> bool:
-    """oneDNN's operator has no gradient, and must not end up in an exported graph."""
+    """Whether oneDNN's operator may be used. It has no gradient, and must not end up in an exported graph."""
     return (
-        not (torch.is_grad_enabled() or torch.compiler.is_compiling())
-        and not torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        not (torch.is_grad_enabled() or is_recording())
         and type(x) is Tensor
         and x.is_cpu
         and x.dtype == weight.dtype == torch.float32

@@ -10,10 +10,11 @@ from torch import nn
 
 from tensorferry import _core
 from tensorferry.errors import InputError
+from tensorferry.formats.kaldi.network.descriptors import Key, Read
+from tensorferry.formats.kaldi.network.graph import Graph, Node
+from tensorferry.formats.kaldi.network.layers import Layer
+from tensorferry.formats.kaldi.network.widths import widths_of
 from tensorferry.nn.kaldi import layers
-from tensorferry.nn.kaldi.descriptors import Key, Read
-from tensorferry.nn.kaldi.graph import Graph, Node
-from tensorferry.nn.registry import Layer
 
 
 class Sizes(NamedTuple):
@@ -50,11 +51,7 @@ def measure(graph: Graph, described: Mapping[str, Layer], modules: Mapping[str, 
 def _declared(node: Node, described: Mapping[str, Layer]) -> int | None:
     if node.component is None:
         return node.columns[1] if node.columns else None
-    layer = described[node.component]
-    if layers.short_type(layer) in ("Affine", "NaturalGradientAffine", "FixedAffine", "Linear", "Tdnn"):
-        return len(layer.tensors["weight"])
-    dim: int | None = layer.attributes.get("OutputDim", layer.attributes.get("Dim"))
-    return dim
+    return widths_of(described[node.component]).output
 
 
 def _term_dims(name: str, node: Node, dims: Mapping[Key, int]) -> list[int]:
@@ -81,11 +78,11 @@ def _node_dim(name: str, node: Node, terms: list[int]) -> int:
 
 
 def _output_dim(layer: Layer, module: nn.Module, node: Node, dim: int) -> int:
-    fields = layer.attributes
+    fields = layer.settings
     for token, value in fields.items():
         if token.endswith(("Dim", "Out", "Features")) and isinstance(value, int):
             _core.Limit("objects").check(abs(value), f"<{token}> of layer {layer.name!r}")
-    with layers.trying(layer, dim):
+    with layers.explaining_failure(layer, dim):
         wanted = fields.get("InputDim", fields.get("Dim", dim))
         if node.terms and wanted != dim:
             raise ValueError(f"it takes {wanted}")

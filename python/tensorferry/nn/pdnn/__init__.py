@@ -6,16 +6,15 @@ from typing import TYPE_CHECKING
 
 from tensorferry.checkpoint import Checkpoint
 from tensorferry.files.source import PathLike, Source
-from tensorferry.networks.pdnn import config, keys, loading, state_dict
-from tensorferry.networks.pdnn.model import PARAMETERS
+from tensorferry.formats.pdnn.network import keys, loading
+from tensorferry.formats.pdnn.network.model import PARAMETERS
 
 if TYPE_CHECKING:
     import torch
 
 
-def claims(checkpoint: Checkpoint) -> bool:
-    kind = checkpoint.network["kind"] if checkpoint.network else None
-    return kind == state_dict.KIND or (kind in (None, config.KIND) and keys.are_keys(checkpoint))
+def recognises(checkpoint: Checkpoint) -> bool:
+    return loading.is_pdnn(checkpoint)
 
 
 def build(

@@ -1,4 +1,4 @@
-"""The layers, in the places that `networks.pdnn.state_dict` gives them."""
+"""PDNN's layers as a Sequential, numbered as in the state dict that the `pdnn` recipe writes."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ import torch
 from torch import nn
 
 from tensorferry.errors import InputError
-from tensorferry.interop import torch_copy
-from tensorferry.networks.pdnn.model import PARAMETERS, Layer, Network
+from tensorferry.formats.pdnn.network.model import PARAMETERS, Layer, Network
+from tensorferry.nn.tracing import unflatten
+from tensorferry.tensors.tensor import torch_copy
 
 _ACTIVATIONS: dict[str | None, Callable[[], nn.Module]] = {
     "sigmoid": nn.Sigmoid,
@@ -27,7 +28,7 @@ class Maxout(nn.Module):
         self.pool = pool
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.unflatten(x, -1, (-1, self.pool)).amax(-1)
+        return unflatten(x, -1, (-1, self.pool)).amax(-1)
 
     def extra_repr(self) -> str:
         return f"pool={self.pool}"
@@ -56,7 +57,7 @@ def _weighted(layer: Layer, network: Network) -> nn.Module:
     else:
         module = nn.Linear(layer.inputs, layer.outputs, device="meta")
     for role, part in layer.parts.items():
-        values = torch_copy(network.as_linear_algebra(part).tensor)
+        values = torch_copy(network.swap_layout(part).tensor)
         if role in PARAMETERS:
             module.register_parameter(role, nn.Parameter(values))
         else:

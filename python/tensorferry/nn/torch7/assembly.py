@@ -8,22 +8,20 @@ from typing import Any
 import torch
 from torch import nn
 
-from tensorferry import document
-from tensorferry.checkpoint import Checkpoint
+from tensorferry.checkpoint import Checkpoint, description
+from tensorferry.checkpoint.tree import join
 from tensorferry.errors import InputError, listing
-from tensorferry.interop import torch_copy
-from tensorferry.networks.torch7.graph import Node
-from tensorferry.networks.torch7.layouts import Layout
-from tensorferry.networks.torch7.modules import Module, graph_steps
+from tensorferry.formats.torch7.network.graph import Node
+from tensorferry.formats.torch7.network.layouts import Layout
+from tensorferry.formats.torch7.network.modules import Module, graph_steps
 from tensorferry.nn.registry import Layer, registered, unsupported
 from tensorferry.nn.torch7 import containers
 from tensorferry.nn.torch7.builders import BUILDERS, Unsupported
-from tensorferry.tensor import Tensor
-from tensorferry.tree import join
+from tensorferry.tensors.tensor import Tensor, identity_of, torch_copy
 
 
 def assemble(root: Module, checkpoint: Checkpoint) -> nn.Module:
-    network = _Assembler(document.retie(checkpoint)).build(root)
+    network = _Assembler(description.retie(checkpoint)).build(root)
     _tie_parameters(network)
     return network
 
@@ -48,7 +46,7 @@ class _Assembler:
         if custom:
             return custom(layer)
         try:
-            return _filled(builder(layer), layer)
+            return _with_tensors(builder(layer), layer)
         except Unsupported as error:
             raise unsupported("torch7", class_name, place, str(error)) from None
         except KeyError as error:
@@ -71,7 +69,7 @@ class _Assembler:
         return found
 
     def _normalized_child(self, module: Module) -> nn.Module:
-        """Its weight is not stored, so `v` stands in while the child is built."""
+        """Build the child of a WeightNorm. Its weight is not stored, so `v` stands in for it."""
         child, attributes = module.children["0"], module.attributes()
         direction = self._checkpoint[join(module.path, "v")]
         weight = direction.reshape(attributes.get("weightSize", direction.shape))
@@ -79,12 +77,12 @@ class _Assembler:
         return built if "weight" in child.state else containers.without_weight(built)
 
     def _load(self, tensor: Tensor) -> torch.Tensor:
-        if tensor._identity not in self._loaded:
-            self._loaded[tensor._identity] = torch_copy(tensor)
-        return self._loaded[tensor._identity]
+        if identity_of(tensor) not in self._loaded:
+            self._loaded[identity_of(tensor)] = torch_copy(tensor)
+        return self._loaded[identity_of(tensor)]
 
 
-def _filled(module: nn.Module, layer: Layer) -> nn.Module:
+def _with_tensors(module: nn.Module, layer: Layer) -> nn.Module:
     """Put a layer's tensors in place of the empty ones that its builder declared."""
     declared = dict([*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)])
     if extra := [name for name in layer.tensors if name not in declared]:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from tensorferry.networks.torch7.modules import CONVOLUTIONS
+from tensorferry.formats.torch7.network.modules import CONVOLUTIONS
 from tensorferry.nn.registry import Builder, Layer
 from tensorferry.nn.torch7 import containers, layers
 from tensorferry.nn.torch7 import operations as ops
@@ -34,7 +34,7 @@ def _operation(function: Callable[..., Any], **fields: str) -> Builder:
 
 
 def _activation(make: Callable[..., nn.Module], *fields: str) -> Builder:
-    """`inplace` is kept, because a sibling branch then sees the changed input, in Torch7 as here."""
+    """A builder that keeps `inplace`, because a sibling branch then sees the changed input, as in Torch7."""
     return lambda layer: make(
         *(layer.attributes[field] for field in fields), inplace=layer.attributes.get("inplace") is True
     )

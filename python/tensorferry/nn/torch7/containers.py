@@ -48,7 +48,7 @@ class Concat(Container):
 
 
 class DepthConcat(Concat):
-    """Centres the smaller maps in zeros."""
+    """Joins feature maps of different sizes, with the smaller ones centred in zeros."""
 
     def join(self, parts: list[torch.Tensor]) -> torch.Tensor:
         def centred(part: torch.Tensor) -> torch.Tensor:
@@ -106,7 +106,7 @@ class WeightNorm(Container):
 
 
 def without_weight(module: Any) -> nn.Module:
-    """For the child of a `WeightNorm`, which is handed its weight on each call."""
+    """Remove the weight from the child of a `WeightNorm`, which is handed one on each call."""
     module.weight_shape, module.weight = module.weight.shape, None
     return module  # type: ignore[no-any-return]
 

@@ -33,14 +33,14 @@ class Operation(nn.Module):
 
 
 class TemporalConvolution(nn.Conv1d):
-    """For data of shape [batch, time, features]."""
+    """A convolution over time, for data of shape [batch, time, features]."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         return super().forward(input.transpose(-1, -2)).transpose(-1, -2)
 
 
 class LookupTable(nn.Embedding):
-    """For indices that count from 1, of any dtype."""
+    """An embedding for indices that count from 1, of any dtype."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         return super().forward(input.long() - 1)

@@ -12,12 +12,12 @@ from torch.nn import functional as F
 
 
 def position(number: int) -> int:
-    """Negative numbers count from the end in both languages."""
+    """A Lua index as a Python index. Negative ones count from the end in both languages."""
     return number - 1 if number > 0 else number
 
 
 def _axis(x: Tensor, dimension: int, input_dims: int | None) -> int:
-    """A layer that knows the rank of one example skips the batch dimension."""
+    """The axis that a layer's dimension means. A layer that knows the rank of one example skips the batch."""
     return position(dimension) + (dimension > 0 and input_dims is not None and x.dim() > input_dims)
 
 
@@ -61,7 +61,7 @@ def transpose(x: Tensor, swaps: Sequence[Sequence[int]], input_dims: int | None)
 
 
 def softmax(x: Tensor, log: bool, per_example: bool) -> Tensor:
-    """Over the channels; or, in one of cudnn's modes, over a whole example."""
+    """Softmax over the channels or, in one of cudnn's modes, over a whole example."""
     axis = 1 - x.dim() % 2
     values = x.flatten(axis) if per_example else x
     return (values.log_softmax(axis) if log else values.softmax(axis)).reshape(x.shape)
@@ -90,7 +90,7 @@ def temporal_max_pool(x: Tensor, size: int, stride: int) -> Tensor:
 
 
 def combine(xs: Sequence[Tensor], operator: str) -> Tensor:
-    """Torch7 pairs elements by their order and never broadcasts."""
+    """Add, subtract, multiply or divide tensors. Torch7 pairs elements by their order and never broadcasts."""
     result = xs[0]
     for other in xs[1:2] if operator in ("sub", "div") else xs[1:]:
         result = getattr(torch, operator)(result, other.reshape(result.shape))

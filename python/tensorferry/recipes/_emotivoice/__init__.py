@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-import tensorferry as tf
+from tensorferry.api import reading
+from tensorferry.api.output import Output
+from tensorferry.api.report import Report
+from tensorferry.checkpoint import Checkpoint
 from tensorferry.errors import InputError, UsageError, about, check_choice, near_miss
 from tensorferry.files.source import PathLike
 from tensorferry.recipes._emotivoice import checkpoints, speakers, template
 
 if TYPE_CHECKING:
-    from tensorferry.writing import Progress
+    from tensorferry.runtime import Progress
 
 INITS = ("random", "mean")
 OPTIMIZER_MODES = ("copy", "grow", "strip")
@@ -38,8 +41,25 @@ def emotivoice(
     dry_run: bool = False,
     threads: int | None = None,
     progress: Progress | None = None,
-) -> tf.Report:
-    """Write `info/`, `config/` and `ckpt/` under `exp_dir`. Relative paths start at `root`, the checkout."""
+) -> Report:
+    """Prepare an EmotiVoice fine-tuning experiment, in which each new speaker has a row of the embedding.
+
+    Args:
+        data_dir: The folder that holds train/datalist.jsonl.
+        exp_dir: The folder that gets info/, config/ and ckpt/.
+        root: The EmotiVoice checkout, where all relative paths start; by default the working directory.
+        base_speakers: The list of speakers that the generator has now; by default the released one.
+        generator: The g_XXXXXXXX file to start from.
+        discriminator: The do_XXXXXXXX file to start from.
+        init: How new rows start: "random", or the "mean" of the existing ones.
+        init_speaker: Start new rows as copies of this speaker's instead.
+        seed: Varies the random rows.
+        optimizer: Whether to "copy" the optimizer's state, "grow" it for resuming, or "strip" it.
+        force: Replace targets that exist.
+        dry_run: Check and report everything, and write nothing.
+        threads: How many threads to use; by default all cores, up to 8.
+        progress: Called with the bytes written so far and their total.
+    """
     check_choice("--init", init, INITS)
     check_choice("--optimizer", optimizer, OPTIMIZER_MODES)
     if init_speaker is not None and init != "random":
@@ -58,18 +78,22 @@ def emotivoice(
     generator = locate(generator or f"{_RELEASE_FOLDER}/g_00140000")
     discriminator = locate(discriminator or f"{_RELEASE_FOLDER}/do_00140000")
     train, valid = (locate(data_dir, part, "datalist.jsonl") for part in ("train", "valid"))
-    with tf.Output(force=force, dry_run=dry_run, threads=threads, progress=progress) as output:
+    with Output(force=force, dry_run=dry_run, threads=threads, progress=progress) as output:
         output.protect(base_list, generator, discriminator, train, valid, locate(_TEMPLATE))
         warn = output.report.warn
         base = speakers.read_base(base_list)
         added = speakers.find_new(base, train, valid, warn)
+        if added:
+            output.report.notes.append(
+                f"new speakers: {speakers.with_ids(added, speakers.ids(base + added))}"
+            )
         for label in _LABELS:
             output.copy(locate(_LABEL_FOLDER, label), locate(exp_dir, "info", label))
         output.write("".join(f"{name}\n" for name in (*base, *added)), locate(exp_dir, "info", "speaker"))
         config = template.fill(locate(_TEMPLATE), root or ".", data_dir, exp_dir, warn)
         output.write(config, locate(exp_dir, "config", "config.py"))
 
-        model = tf.open(generator)
+        model = reading.open(generator)
         with about(generator):
             embedding = checkpoints.find_embedding(model, len(base), base_list)
         if init_speaker is not None:
@@ -99,9 +123,9 @@ def _row_of(name: str, base: list[str], base_list: str) -> int:
 
 
 def _save_discriminator(
-    output: tf.Output, source: str, target: str, optimizer: str, generator: tf.Checkpoint, added: int
+    output: Output, source: str, target: str, optimizer: str, generator: Checkpoint, added: int
 ) -> None:
-    state = tf.open(source)
+    state = reading.open(source)
     with about(source):
         if not isinstance(state.tree, dict) or "discriminator" not in state.tree:
             raise InputError("it has no 'discriminator' entry; --discriminator takes a do_XXXXXXXX file")

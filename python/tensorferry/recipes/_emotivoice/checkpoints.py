@@ -8,9 +8,10 @@ from statistics import NormalDist
 
 import numpy
 
-import tensorferry as tf
+from tensorferry.checkpoint import Checkpoint, Part, derive, tree_of_parts
+from tensorferry.checkpoint.tree import transform
 from tensorferry.errors import InputError, near_miss
-from tensorferry.tree import transform
+from tensorferry.tensors.tensor import Tensor, concat
 
 EMBEDDING = "generator.am.spk_tokenizer.weight"
 
@@ -19,7 +20,7 @@ _MOMENTS = ("exp_avg", "exp_avg_sq")
 _AMSGRAD_MOMENT = "max_exp_avg_sq"
 
 
-def find_embedding(generator: tf.Checkpoint, speakers: int, base_list: str) -> tf.Tensor:
+def find_embedding(generator: Checkpoint, speakers: int, base_list: str) -> Tensor:
     if EMBEDDING not in generator or generator[EMBEDDING].ndim != 2 or not generator[EMBEDDING].size:
         hint = near_miss(EMBEDDING, (name for name in generator if name != EMBEDDING))
         raise InputError(f"it has no matrix {EMBEDDING!r}{hint}; --generator takes a g_XXXXXXXX file")
@@ -32,36 +33,39 @@ def find_embedding(generator: tf.Checkpoint, speakers: int, base_list: str) -> t
     return generator[EMBEDDING]
 
 
-def random_rows(embedding: tf.Tensor, names: list[str], seed: int) -> tf.Tensor:
-    """Standard normal, as the model starts this table. A row depends on the seed and the name alone."""
+def random_rows(embedding: Tensor, names: list[str], seed: int) -> Tensor:
+    """Standard normal rows, as in a new model. Each depends only on the seed and its speaker's name."""
     width, normal = embedding.shape[1], NormalDist()
     # Python promises the same stream from `random()` in every release; NumPy's generators do not.
     streams = [random.Random(f"{seed} {name}") for name in names]
     values = [normal.inv_cdf(stream.random() or 0.5) for stream in streams for _ in range(width)]
-    return tf.Tensor.from_array(numpy.array(values, "float32").reshape(len(names), width))
+    return Tensor.from_array(numpy.array(values, "float32").reshape(len(names), width))
 
 
-def mean_rows(embedding: tf.Tensor, count: int) -> tf.Tensor:
+def mean_rows(embedding: Tensor, count: int) -> Tensor:
     mean = embedding.cast("float64").numpy().mean(axis=0)
-    return tf.Tensor.from_array(numpy.tile(mean, (count, 1)))
+    return Tensor.from_array(numpy.tile(mean, (count, 1)))
 
 
-def copied_rows(embedding: tf.Tensor, row: int, count: int) -> tf.Tensor:
-    return tf.concat([embedding[row : row + 1]] * count) if count else embedding[:0]
+def copied_rows(embedding: Tensor, row: int, count: int) -> Tensor:
+    return concat([embedding[row : row + 1]] * count) if count else embedding[:0]
 
 
-def with_rows(checkpoint: tf.Checkpoint, additions: Mapping[str, tf.Tensor]) -> tf.Checkpoint:
+def with_rows(checkpoint: Checkpoint, additions: Mapping[str, Tensor]) -> Checkpoint:
     additions = {name: rows for name, rows in additions.items() if rows.size}
 
-    def grown(name: str, tensor: tf.Tensor) -> tf.Tensor:
-        return tf.concat([tensor, additions[name].cast(tensor.dtype)]) if name in additions else tensor
+    def grown(name: str, tensor: Tensor) -> Part:
+        part, rows = Part.of(checkpoint, name), additions.get(name)
+        if rows is None:
+            return part
+        return part.then(concat([tensor, rows.cast(tensor.dtype)]), f"grow by {rows.shape[0]} rows")
 
-    origins = {name: ((name,), f"grow by {rows.shape[0]} rows") for name, rows in additions.items()}
-    return checkpoint.replace(tree=transform(checkpoint.tree, grown), origins=origins)
+    return derive(checkpoint, transform(checkpoint.tree, grown))
 
 
-def with_grown_moments(state: tf.Checkpoint, generator: tf.Checkpoint, count: int) -> tf.Checkpoint:
-    """Adam knows a parameter only by its position, which is the embedding's among the generator's tensors."""
+def with_grown_moments(state: Checkpoint, generator: Checkpoint, count: int) -> Checkpoint:
+    """The training state with `count` rows of zeros added to Adam's moments of the embedding."""
+    # Adam knows a parameter only by its position among the generator's.
     position = [name for name in generator if name.startswith("generator.")].index(EMBEDDING)
     prefix, shape = f"optim_g.state.{position}.", generator[EMBEDDING].shape
     names = [prefix + moment for moment in _MOMENTS]
@@ -73,10 +77,9 @@ def with_grown_moments(state: tf.Checkpoint, generator: tf.Checkpoint, count: in
                 f"{name!r} {found}, but should be {list(shape)} like the embedding; "
                 "--optimizer grow needs the do_ file that was saved with this generator"
             )
-    return with_rows(state, dict.fromkeys(names, tf.Tensor.full((count, shape[1]), 0)))
+    return with_rows(state, dict.fromkeys(names, Tensor.full((count, shape[1]), 0)))
 
 
-def without_optimizers(state: tf.Checkpoint) -> tf.Checkpoint:
-    stripped = state.replace(tree={key: value for key, value in state.tree.items() if key not in _OPTIMIZERS})
-    stripped.dropped.update({name: "optimizer state" for name in state if name not in stripped})
-    return stripped
+def without_optimizers(state: Checkpoint) -> Checkpoint:
+    rest = {key: value for key, value in tree_of_parts(state).items() if key not in _OPTIMIZERS}
+    return derive(state, rest, dropped="optimizer state")

@@ -17,7 +17,7 @@ def read_base(path: str) -> list[str]:
 
 
 def ids(names: list[str]) -> dict[str, int]:
-    """As the trainer numbers them: of two equal names, the later wins."""
+    """Each speaker's id, as the trainer numbers them: of two equal names, the later wins."""
     return {name: row for row, name in enumerate(names)}
 
 
@@ -31,16 +31,14 @@ def find_new(base: list[str], train: str, valid: str, warn: Warn) -> list[str]:
     if untrained := sorted(validated - trained - known.keys()):
         warn(f"these speakers are only in {valid}, so their rows will not be trained: {listing(untrained)}")
     if kept := sorted((trained | validated) & known.keys()):
-        warn(f"known speakers keep their ids and rows: {_with_ids(kept, known)}")
+        warn(f"known speakers keep their ids and rows: {with_ids(kept, known)}")
     new = sorted((trained | validated) - known.keys())
-    if new:
-        warn(f"new speakers were appended: {_with_ids(new, ids(base + new))}")
     if split := [name for name in new if "|" in name]:
         warn(f"EmotiVoice's inference splits its input at '|', so it cannot select {listing(split)}")
     return new
 
 
-def _with_ids(names: list[str], rows: dict[str, int], most: int = 20) -> str:
+def with_ids(names: list[str], rows: dict[str, int], most: int = 20) -> str:
     shown = ", ".join(f"{name!r} (id {rows[name]})" for name in names[:most])
     return shown + (f" and {len(names) - most} more" if len(names) > most else "")
 

@@ -25,7 +25,7 @@ def fill(
 
 
 def _relative(folder: PathLike, root: PathLike) -> str:
-    """The config puts the trainer's working directory in front of each path."""
+    """A folder's path from the checkout, since the config puts the working directory in front of each path."""
     path = os.fspath(folder)
     if os.path.isabs(path):
         path = os.path.relpath(path, root)
@@ -35,7 +35,7 @@ def _relative(folder: PathLike, root: PathLike) -> str:
 
 
 def _escaped(text: str) -> str:
-    """For the inside of a string literal, with either kind of quote."""
+    """The text as it must be written inside a Python string literal, with either kind of quote."""
     return "".join(
         f"\\{c}" if c in "\\\"'" else c if c.isprintable() else c.encode("unicode_escape").decode()
         for c in text

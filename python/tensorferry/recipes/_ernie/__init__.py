@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from typing import Any
 
-import tensorferry as tf
-from tensorferry.errors import UsageError, about, check_choice
+from tensorferry.api import reading
+from tensorferry.api.companions import save_model
+from tensorferry.api.output import Output
+from tensorferry.api.report import Report
+from tensorferry.checkpoint.companions import CONFIG
+from tensorferry.checkpoint.selection import filter_names
+from tensorferry.errors import TargetExistsError, UsageError, about, check_choice
 from tensorferry.files.source import PathLike
-from tensorferry.recipes._ernie import conversions, vocabulary
+from tensorferry.recipes._ernie import conversions
 from tensorferry.recipes._ernie.model_files import ModelFiles
 from tensorferry.recipes._ernie.weights import HEADS
-from tensorferry.selection import filter_names
 
 # The original script's defaults.
 _PARAMS = "./ERNIE_1.0_max-len-512/params"
 _CONFIG = "./ERNIE_1.0_max-len-512/ernie_config.json"
 _OUTPUT_DIR = "./ERNIE-converted"
+_VOCABULARY = "./ERNIE/config/vocab.txt"  # in the clone that it made
 
 FORMATS = ("safetensors", "torch")
 MODEL_TYPES = ("bert", "ernie")
@@ -44,8 +47,29 @@ def ernie(
     dry_run: bool = False,
     threads: int | None = None,
     progress: Callable[[int, int], object] | None = None,
-) -> tf.Report:
-    """Write the folder `target`: weights, config and vocabulary. The options are those of `tensorferry ernie`."""
+) -> Report:
+    """Convert ERNIE to a folder that transformers loads, with its weights, config and vocabulary.
+
+    Args:
+        source: A folder, archive or weight file from fluid, ERNIE's dygraph code or PaddleNLP.
+            Without it, the original script's defaults apply.
+        target: The folder to write.
+        config: The model's config, if it is not with the weights.
+        vocab: Its vocabulary, if that is not with the weights.
+        to: The weights' format: "safetensors", or "torch", which is the default without `source`.
+        head: Keep only what this head's class loads, such as "masked-lm". By default all is kept.
+        model_type: Which of transformers' classes to write for, "bert" or "ernie".
+        layer_norm_eps: The epsilon to declare, instead of the one in the source's code.
+        exclude: Globs of tensors to leave out.
+        reverse: Convert a Hugging Face folder to a PaddleNLP folder instead.
+        init_pretraining_params: The original script's name for `source`.
+        ernie_config_path: Its name for `config`.
+        output_dir: Its name for `target`.
+        force: Replace targets that exist.
+        dry_run: Check and report everything, and write nothing.
+        threads: How many threads to use; by default all cores, up to 8.
+        progress: Called with the bytes written so far and their total.
+    """
     check_choice("--to", to, FORMATS, optional=True)
     check_choice("--head", head, HEADS, optional=True)
     check_choice("--model-type", model_type, MODEL_TYPES, optional=True)
@@ -53,58 +77,45 @@ def ernie(
         raise UsageError(f"--layer-norm-eps must be a number between 0 and 1, not {layer_norm_eps!r}")
     if reverse and (to or model_type or layer_norm_eps or source is None):
         raise UsageError("--reverse needs SRC and DST, and takes no --to, --model-type or --layer-norm-eps")
-    config = _either(config, ernie_config_path, "--config and --ernie_config_path")
-    target = _either(target, output_dir, "DST and --output_dir")
+    has_old_flags = source is None or ernie_config_path is not None or output_dir is not None
+    config = _new_or_old(config, ernie_config_path, "--config and --ernie_config_path")
+    target = _new_or_old(target, output_dir, "DST and --output_dir")
     if source is None:
         to, target = to or "torch", target or _OUTPUT_DIR
         config = config or (_CONFIG if os.path.exists(_CONFIG) else None)
-    source = _either(source, init_pretraining_params, "SRC and --init_pretraining_params") or _PARAMS
+    source = _new_or_old(source, init_pretraining_params, "SRC and --init_pretraining_params") or _PARAMS
     if not target or target == "-":
         raise UsageError("name the folder to write: tensorferry ernie SRC DST")
     folder = os.path.join(target, "")
 
-    with tf.Output(force=force, dry_run=dry_run, threads=threads, progress=progress) as output:
-        files = ModelFiles(source, config, vocab)
-        stored = filter_names(files.weights, (), exclude) if exclude else files.weights
-        with about(files.location):
+    with Output(force=force, dry_run=dry_run, threads=threads, progress=progress) as output:
+        weights = reading.open(source)
+        files = ModelFiles(weights.companions, config, vocab)
+        if files.vocabulary is None and has_old_flags and os.path.isfile(_VOCABULARY):
+            files.use_vocabulary(_VOCABULARY)
+            output.report.warn(
+                f"the model has no vocab.txt, so {_VOCABULARY} was used; --vocab names another"
+            )
+        stored = filter_names(weights, (), exclude) if exclude else weights
+        with about(os.fspath(source)):
             if reverse:
                 model, settings = conversions.to_paddlenlp(stored, files, head)
-                output.save(model, folder + "model_state.pdparams", to="paddle")
             else:
                 model, settings = conversions.to_transformers(stored, files, head, model_type, layer_norm_eps)
-                output.save(model.replace(tree=OrderedDict(model)) if to == "torch" else model, folder, to=to)
-        output.write(_json(settings), folder + "config.json")
-        if files.vocabulary is None:
-            output.report.warn("no vocab.txt was found, so no tokenizer is written; pass one with --vocab")
-        else:
-            tokens = vocabulary.read(files.vocabulary, settings["vocab_size"], output.report.warn)
-            output.write("".join(token + "\n" for token in tokens), folder + "vocab.txt")
-            output.write(
-                _json(_tokenizer_settings(files, settings, reverse)), folder + "tokenizer_config.json"
-            )
-        if files.has_sentence_pieces:
-            output.report.warn("this model tokenizes with SentencePiece, which vocab.txt cannot express")
-        if to == "torch" and os.path.exists(folder + "model.safetensors"):
-            output.report.warn(
-                f"transformers will load the older {folder}model.safetensors; remove that file"
-            )
+        model = files.accompany(model, settings, "ErnieTokenizer" if reverse else "BertTokenizer")
         output.protect(stored, *files.locations)
+        # A config that is there already would be Paddle's, and is of no use to keep.
+        if not force and output.exists(folder + CONFIG):
+            raise TargetExistsError(folder + CONFIG)
+        if reverse:
+            save_model(output, model, folder + "model_state.pdparams", to="paddle", companions=True)
+        else:
+            model = model.replace(tree=OrderedDict(model)) if to == "torch" else model
+            save_model(output, model, folder, to=to, companions=True)
     return output.report
 
 
-def _either(new: PathLike | None, old: PathLike | None, both: str) -> PathLike | None:
+def _new_or_old(new: PathLike | None, old: PathLike | None, both: str) -> PathLike | None:
     if new is not None and old is not None:
         raise UsageError(f"{both} mean the same; give only one")
     return old if new is None else new
-
-
-def _tokenizer_settings(files: ModelFiles, settings: dict[str, Any], reverse: bool) -> dict[str, Any]:
-    return {
-        "tokenizer_class": "ErnieTokenizer" if reverse else "BertTokenizer",
-        "do_lower_case": files.lower_cases,
-        "model_max_length": settings["max_position_embeddings"],
-    }
-
-
-def _json(settings: dict[str, Any]) -> str:
-    return json.dumps(settings, indent=4) + "\n"

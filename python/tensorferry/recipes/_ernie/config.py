@@ -24,16 +24,16 @@ _POSITIONAL = (
 class Config:
     def __init__(self, content: dict[str, Any], location: str, defaults: Mapping[str, Any]) -> None:
         self._location = location
-        self.given = {**defaults, **_flattened(content)}
-        if self.given.get("sent_type_vocab_size"):
-            self.given["type_vocab_size"] = self.given["sent_type_vocab_size"]
+        self.settings = {**defaults, **_flattened(content)}
+        if self.settings.get("sent_type_vocab_size"):
+            self.settings["type_vocab_size"] = self.settings["sent_type_vocab_size"]
         classes = content.get("architectures") or [content.get("init_class", "")]
         self.declared_class = str(classes[0] if isinstance(classes, list) else classes)
 
     def completed(self, sizes: Mapping[str, int], labels: int | None) -> dict[str, Any]:
-        """`labels` is the number of the classifier's outputs, if there is one."""
+        """The settings for the target, given the tensors' `sizes` and the number of a classifier's `labels`."""
         self._check(sizes)
-        settings = {key: value for key, value in self.given.items() if key not in _PADDLE_ONLY}
+        settings = {key: value for key, value in self.settings.items() if key not in _PADDLE_ONLY}
         settings.update(sizes)
         settings.setdefault("pad_token_id", 0)
         if "task_type_vocab_size" in sizes:
@@ -47,35 +47,35 @@ class Config:
 
     def _check(self, sizes: Mapping[str, int]) -> None:
         problems = [
-            f"{key} is {self.given[key]!r}, but the tensors have {size}"
+            f"{key} is {self.settings[key]!r}, but the tensors have {size}"
             for key, size in sizes.items()
             # The fluid code ignores intermediate_size, so a config may have it wrong.
-            if self.given.get(key) not in (None, size) and key != "intermediate_size"
+            if self.settings.get(key) not in (None, size) and key != "intermediate_size"
         ]
-        heads = self.given.get("num_attention_heads")
+        heads = self.settings.get("num_attention_heads")
         if type(heads) is not int or heads < 1 or sizes["hidden_size"] % heads:
             problems.append(
                 f"num_attention_heads must divide the width {sizes['hidden_size']}, but is {heads!r}"
             )
-        activation = self.given.get("hidden_act")
+        activation = self.settings.get("hidden_act")
         if not isinstance(activation, str) or not re.fullmatch(r"[a-z0-9_]+", activation):
             problems.append(
                 f"hidden_act must name the activation, such as relu or gelu, but is {activation!r}"
             )
-        if self.given.get("use_task_id") and "task_type_vocab_size" not in sizes:
+        if self.settings.get("use_task_id") and "task_type_vocab_size" not in sizes:
             problems.append("use_task_id is set, but there is no task embedding")
         if problems:
             raise problem_list(f"{self._location} does not fit the model (--config names another)", problems)
 
     def _labels(self, count: int) -> dict[str, Any]:
-        names = self.given.get("id2label") or {str(number): f"LABEL_{number}" for number in range(count)}
+        names = self.settings.get("id2label") or {str(number): f"LABEL_{number}" for number in range(count)}
         if not isinstance(names, dict) or names.keys() != {str(number) for number in range(count)}:
             raise InputError(f"{self._location}: id2label must name the classifier's {count} outputs, from 0")
         return {"id2label": names, "label2id": {str(name): int(number) for number, name in names.items()}}
 
 
 def _flattened(content: dict[str, Any]) -> dict[str, Any]:
-    """An old PaddleNLP config records constructor calls, with the encoder's among the arguments of the head's."""
+    """The settings as one dict. An old PaddleNLP config nests the encoder's among the arguments of the head."""
     arguments = content.get("init_args")
     arguments = arguments if isinstance(arguments, list) else []
     encoders = [

@@ -6,8 +6,11 @@ from collections.abc import Callable, Mapping
 from itertools import repeat
 from typing import NamedTuple
 
-import tensorferry as tf
-from tensorferry.errors import InputError, problem_list
+from tensorferry.api.comparison import diff
+from tensorferry.checkpoint import Checkpoint, Part, derive
+from tensorferry.checkpoint.fitting import check_weights
+from tensorferry.checkpoint.history import origin_of, parts_of
+from tensorferry.errors import InputError
 
 WORDS = "embeddings.word_embeddings.weight"
 TASKS = "embeddings.task_type_embeddings.weight"
@@ -20,7 +23,7 @@ _UIE = ("linear_start.", "linear_end.")
 
 
 class Head(NamedTuple):
-    """The end of its class's name, and what the class needs besides embeddings and encoder."""
+    """A task's layers: how its class's name ends in transformers, and the prefixes of its tensors."""
 
     architecture: str
     parts: tuple[str, ...]
@@ -39,58 +42,51 @@ HEADS = {
 }
 
 
-def without(model: tf.Checkpoint, reasons: Mapping[str, str]) -> tf.Checkpoint:
+def without(model: Checkpoint, reasons: Mapping[str, str]) -> Checkpoint:
     """Drop tensors. Their sources are reported, unless a tensor that stays came from them too."""
     if not reasons:
         return model
-    rest = model.replace(tree={name: tensor for name, tensor in model.items() if name not in reasons})
-    kept = {source for name in rest for source in model._origin(name)[0]}
-    for name, reason in reasons.items():
-        rest.dropped.update({source: reason for source in model._origin(name)[0] if source not in kept})
-    return rest
+    return derive(
+        model, {name: part for name, part in parts_of(model).items() if name not in reasons}, dropped=reasons
+    )
 
 
-def renamed(model: tf.Checkpoint, rename: Callable[[str], str]) -> tf.Checkpoint:
+def renamed(model: Checkpoint, rename: Callable[[str], str]) -> Checkpoint:
     names: dict[str, str] = {}
     for old in model:
         if (first := names.setdefault(rename(old), old)) != old:
             raise InputError(f"{first!r} and {old!r} play the same part; leave one out with --exclude")
-    return model.replace(
-        tree={new: model[old] for new, old in names.items()},
-        origins={new: model._origin(old) for new, old in names.items()},
-        layers={new: model.layers[old] for new, old in names.items() if old in model.layers},
-    )
+    return derive(model, {new: Part.of(model, old) for new, old in names.items()})
 
 
-def with_prefix(model: tf.Checkpoint, prefix: str) -> tf.Checkpoint:
+def with_prefix(model: Checkpoint, prefix: str) -> Checkpoint:
     return renamed(model, lambda name: prefix + name if name.startswith(_BODY) else name)
 
 
-def with_decoder(model: tf.Checkpoint) -> tf.Checkpoint:
+def with_decoder(model: Checkpoint) -> Checkpoint:
     """Spell out the output matrix that a tied model leaves implied."""
     if DECODER in model or not has(model, _MASKED_LM):
         return model
-    return model.replace(
-        tree={**model, DECODER: model[WORDS]}, origins={**model.origins, DECODER: model._origin(WORDS)}
-    )
+    return derive(model, {**parts_of(model), DECODER: Part.of(model, WORDS)})
 
 
-def without_tied_decoder(model: tf.Checkpoint) -> tf.Checkpoint:
+def without_tied_decoder(model: Checkpoint) -> Checkpoint:
     if DECODER not in model or WORDS not in model:
         return model
-    decoder, words = (tf.Checkpoint({"": model[name]}) for name in (DECODER, WORDS))
-    if not tf.diff(decoder, words)["equal"]:
+    decoder, words = (Checkpoint({"": model[name]}) for name in (DECODER, WORDS))
+    if not diff(decoder, words)["equal"]:
         return model
     copies = [name for name in (DECODER, DECODER_BIAS) if name in model]
     return without(model, dict.fromkeys(copies, "a copy of another tensor"))
 
 
-def has(model: tf.Checkpoint, part: str) -> bool:
+def has(model: Checkpoint, part: str) -> bool:
+    """Whether any tensor's name begins with `part`."""
     return any(map(str.startswith, model, repeat(part)))
 
 
-def natural_head(model: tf.Checkpoint, declared: str) -> str:
-    """The head that keeps most of the model. Only `declared`, its class, tells the classifiers apart."""
+def default_head(model: Checkpoint, declared: str) -> str:
+    """Choose the head that keeps most of the model. The class `declared` in its config tells classifiers apart."""
     possible = [name for name, head in HEADS.items() if all(has(model, part) for part in head.parts)]
     if declared.endswith("ForQuestionAnswering") and has(model, _CLASSIFIER):
         return "question-answering"
@@ -104,7 +100,7 @@ def natural_head(model: tf.Checkpoint, declared: str) -> str:
     return (named or possible)[0]
 
 
-def with_head(model: tf.Checkpoint, head: str, *, alone: bool) -> tf.Checkpoint:
+def with_head(model: Checkpoint, head: str, *, alone: bool) -> Checkpoint:
     """Give the head's tensors the names that its class expects, and if `alone`, drop what it would not load."""
     if head == "question-answering" and not has(model, _ANSWERS):
         model = renamed(model, lambda name: name.replace(_CLASSIFIER, _ANSWERS))
@@ -125,7 +121,7 @@ def with_head(model: tf.Checkpoint, head: str, *, alone: bool) -> tf.Checkpoint:
     return model
 
 
-def measure(model: tf.Checkpoint) -> dict[str, int]:
+def measure(model: Checkpoint) -> dict[str, int]:
     """The config's sizes, from tensors that are checked to be complete and to fit each other."""
 
     def size(name: str, axis: int = 0) -> int:
@@ -145,20 +141,11 @@ def measure(model: tf.Checkpoint) -> dict[str, int]:
             f"its embeddings are {size(WORDS, 1)} wide and its layers {sizes['hidden_size']}, which BERT cannot express"
         )
     shapes = _shapes(model, sizes, size("classifier.weight"))
-    problems = [f"missing: {name!r}" for name in shapes if name not in model]
-    for name, tensor in model.items():
-        if name not in shapes:
-            problems.append(f"has no place: {model._origin(name)[0][0]!r}")
-        elif tensor.shape != shapes[name]:
-            problems.append(
-                f"wrong shape: {model._origin(name)[0][0]!r} gives {list(tensor.shape)}, not {list(shapes[name])}"
-            )
-    if problems:
-        raise problem_list("the tensors do not make a whole ERNIE", problems)
+    check_weights(model, shapes, "a whole ERNIE", shown=lambda name: origin_of(model, name)[0][0])
     return sizes
 
 
-def _shapes(model: tf.Checkpoint, sizes: dict[str, int], labels: int) -> dict[str, tuple[int, ...]]:
+def _shapes(model: Checkpoint, sizes: dict[str, int], labels: int) -> dict[str, tuple[int, ...]]:
     hidden, inner, words = sizes["hidden_size"], sizes["intermediate_size"], sizes["vocab_size"]
     square, vector = (hidden, hidden), (hidden,)
     layer = {

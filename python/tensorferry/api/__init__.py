@@ -1,0 +1,1 @@
+"""The verbs: open, convert, compare, inspect and write. They know no format by name."""
