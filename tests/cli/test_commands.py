@@ -249,3 +249,14 @@ def test_version_and_completion():
     }
     assert spawn(env=env).stdout == b"plain,safetensors\n"
     assert json.loads(spawn("info", "--json").stdout)["formats"] == [format.name for format in FORMATS]
+
+
+@pytest.mark.parametrize("count", [0, 1, 500, 1001])
+def test_json_is_the_report_however_many_tensors_there_are(count):
+    tensors = {f'w{i}"]}}\n\u00e9': torch.ones(i % 3) for i in range(count)}
+    torch.save({"epoch": 3, **tensors}, "many.pt")
+    shown = run("convert", "many.pt", "o.pt", "--json").stdout
+    report = tf.convert("many.pt", "o.pt", force=True)
+    report.seconds = json.loads(shown)["seconds"]
+    assert shown == json.dumps(report.to_dict()) + "\n"
+    assert report.written == list(tensors)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from typing import Any
 
 from tensorferry import _core
 from tensorferry.api import reading
@@ -49,11 +48,6 @@ class MatchReport(Report):
         self.questions = {name: link.text for link in links if link.action == "ask" for name in link.sources}
         self.left_in_a = [name for link in links if link.action == "drop" for name in link.sources]
         self.left_in_b = [name for link in links if link.action == "drop" for name in link.targets]
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
-        keys = ("map", "method", "proved", "pairs", "questions", "left_in_a", "left_in_b")
-        return super().to_dict() | {key: getattr(self, key) for key in keys}
 
 
 def match(

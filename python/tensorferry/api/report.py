@@ -1,10 +1,14 @@
 """The account of a conversion."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from tensorferry.checkpoint import Checkpoint
 from tensorferry.checkpoint.history import origin_of
+from tensorferry.files.text import json_text
+
+_ENTRIES_PER_PIECE = 500
 
 
 class Entry(NamedTuple):
@@ -40,7 +44,7 @@ class Report:
     @property
     def tensors(self) -> list[Entry]:
         if self._unlisted_count:
-            self.tensors = [*self._list_written(), *self._entries]
+            self.tensors = list(self._each_entry())
         return self._entries
 
     @tensors.setter
@@ -80,8 +84,22 @@ class Report:
             }
             for entry in self.tensors
         ]
-        fields = {key: value for key, value in vars(self).items() if not key.startswith("_")}
-        return {**fields, "tensors": tensors}
+        return {**self._fields(), "tensors": tensors}
+
+    def json_pieces(self) -> Iterator[str]:
+        """`to_dict` as a line of JSON, made a few entries at a time: a table may have millions."""
+        yield json_text({**self._fields(), "tensors": []}, allow_nan=False).removesuffix("]}")
+        entries, separator = self._each_entry(), ""
+        while piece := [entry._asdict() for entry in islice(entries, _ENTRIES_PER_PIECE)]:
+            yield separator + json_text(piece, check_circular=False)[1:-1]
+            separator = ", "
+        yield "]}\n"
+
+    def _each_entry(self) -> Iterator[Entry]:
+        return chain(self._list_written(), self._entries)
+
+    def _fields(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if not key.startswith("_")}
 
     def __getstate__(self) -> dict[str, Any]:
         self.tensors = self.tensors  # lists them, since the means to do so may not survive pickling

@@ -130,7 +130,7 @@ def run_writer(
         report = function(*arguments, progress=progress, **options)
     show_warnings(report.warnings, quiet)
     if as_json:
-        show_json(report.to_dict())
+        show_report_json(report)
     elif report.dry_run:
         _show_plan(report)
     elif not quiet:
@@ -140,6 +140,11 @@ def run_writer(
 
 def show_json(document: object) -> None:
     click.echo(hide_passwords(json_text(document, allow_nan=False)))
+
+
+def show_report_json(report: Report) -> None:
+    for piece in report.json_pieces():
+        click.echo(hide_passwords(piece), nl=False)
 
 
 def show_warnings(warnings: Sequence[str], quiet: bool) -> None:

@@ -1,6 +1,7 @@
 """Kaldi's tables an entry at a time: table to table, `iterate` and `TableWriter`."""
 
 import gzip
+import json
 import os
 import pickle
 import select
@@ -159,6 +160,23 @@ def test_a_long_script_is_looked_up_and_read_whole():
         script["bad"]
     put("long.scp", content("long.scp").rpartition(b"bad")[0])
     assert len(tf.convert("long.scp", "o.ark", include="key0049*").written) == 100
+
+
+def test_json_lists_a_long_table_in_constant_memory():
+    place = content("feats.scp").split(b"\n")[1].split()[1]
+    put("long.scp", b"".join(b"utt%06d %b\n" % (i, place) for i in range(200_000)))
+    script = (
+        "import atexit, sys, tensorferry.cli\n"
+        "peak = lambda: open('/proc/self/status').read().split('VmHWM:')[1].split()[0]\n"
+        "atexit.register(lambda: print(peak()))\n"
+        "sys.argv[1:] = ['convert', 'long.scp', 'ark:o.ark', '--json']\n"
+        "tensorferry.cli.main()"
+    )
+    document, kilobytes = python(script).stdout.splitlines()
+    assert [entry["name"] for entry in json.loads(document)["tensors"]] == [
+        f"utt{i:06}" for i in range(200_000)
+    ]
+    assert int(kilobytes) < 64 << 10
 
 
 @pytest.mark.slow

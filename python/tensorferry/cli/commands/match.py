@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from tensorferry.api.matching import match
-from tensorferry.cli.options import PATH, show_json, show_warnings, writing_options
+from tensorferry.cli.options import PATH, show_report_json, show_warnings, writing_options
 from tensorferry.cli.terminal import count_text, progress_bar, say
 
 
@@ -35,7 +35,7 @@ def command(a: str, b: str, target: str, as_json: bool, quiet: bool, **options: 
         report = match(a, b, target, progress=progress, **options)
     show_warnings(report.warnings, quiet)
     if as_json:
-        show_json(report.to_dict())
+        show_report_json(report)
     elif not quiet:
         for line in report.map.splitlines() if report.dry_run else ():
             say(line)
