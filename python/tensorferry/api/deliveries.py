@@ -37,9 +37,8 @@ class Deliveries:
         existing = {target: identity for target, identity in identities.items() if identity is not None}
         if not existing:
             return
-        if not any(
-            map(is_web_url, existing)
-        ):  # Each would cost a download, and none is a file of another kind.
+        # Each web input would cost a download, and none is a file of another kind.
+        if not any(map(is_web_url, existing)):
             protected = [path for path in protected if not is_web_url(path)]
         inputs = {self.of(path, is_input=True).identity(path): path for path in protected}
         for target, identity in existing.items():

@@ -167,9 +167,8 @@ def _masked(*arguments: Any) -> Unfinished:
         _, shape, dtype, fortran_order, data, mask, _ = state
         values = _reconstruct().finish((shape, dtype, fortran_order, data))
         flags = as_span(mask)
-        mask_shape = (
-            [flags.size] if isinstance(dtype.state, list) else shape
-        )  # Records have a flag per field.
+        # Records have a flag per field.
+        mask_shape = [flags.size] if isinstance(dtype.state, list) else shape
         return {"data": values, "mask": make_array("|b1", mask_shape, bool(fortran_order), flags)}
 
     return Unfinished("numpy.ma.MaskedArray", finish)
@@ -198,9 +197,8 @@ def _from_buffer(data: Any, dtype: Object, shape: Sequence[int], order: str, axe
 
 
 def _scalar(dtype: Object, data: Any) -> Any:
-    if isinstance(
-        dtype.state, list
-    ):  # A record stays bytes, unless it has objects and so is given as an array.
+    # A record stays bytes, unless it has objects and so is given as an array.
+    if isinstance(dtype.state, list):
         return data
     order, code = dtype.state[0], dtype.state[1:]
     raw = as_span(data).read() if code[0] != "O" else data

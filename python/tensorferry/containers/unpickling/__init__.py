@@ -108,9 +108,8 @@ class Unpickler(BaseUnpickler):
         return subclasses.with_state(target, state)
 
     def persistent(self, identifier: Any) -> Any:
-        if (
-            type(identifier) is tuple and identifier[0] == "module"
-        ):  # PyTorch's: a class, with its source code
+        # PyTorch names a class in this way, with its source code.
+        if type(identifier) is tuple and identifier[0] == "module":
             return identifier[1]
         return super().persistent(identifier)
 

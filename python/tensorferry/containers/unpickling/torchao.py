@@ -49,9 +49,8 @@ def _scaled(stored: Any, fields: dict[Any, Any], block: Any, dtype: str) -> Tens
     scales, zeros = fields.get("scale"), fields.get("zero_point")
     if not (isinstance(stored, Tensor) and isinstance(scales, Tensor) and stored.size and stored.ndim):
         return None
-    if (
-        fields.get("act_pre_scale") is not None
-    ):  # The weights are right only for inputs that are scaled by it.
+    # With this scale, the weights are right only for inputs that are multiplied by it.
+    if fields.get("act_pre_scale") is not None:
         return None
     if scales.size == 1:
         block = stored.shape

@@ -71,9 +71,8 @@ class _GuardedFile(SpanFile):
             heap, at = self._whole.read(start, int.from_bytes(data[8:16], "little")), _HEAP_HEADER
             while at + _HEAP_HEADER <= len(heap):
                 number, length = struct.unpack_from("<H6xQ", heap, at)
-                step = (
-                    _HEAP_HEADER + length + -length % 8 if number else length
-                )  # Number 0 is the free space.
+                # Number 0 is the free space.
+                step = _HEAP_HEADER + length + -length % 8 if number else length
                 if not 0 < step <= len(heap) - at:
                     raise InputError(
                         f"{self._whole.label}, offset {start + at}: a heap of strings is damaged"

@@ -74,10 +74,8 @@ def read(checkpoint: Checkpoint) -> Fsmn:
     if checkpoint.network and checkpoint.network["kind"] == KIND:
         described = JsonValue(checkpoint.network)
         left, right = described["strides"].items(2)
-        strides = (
-            left.integer(1),
-            right.integer(1 if sizes.rorder else -(1 << 31)),
-        )  # Unused, it may be anything.
+        # A right stride that is not used may be anything.
+        strides = left.integer(1), right.integer(1 if sizes.rorder else -(1 << 31))
         return model._replace(strides=strides, softmax=described["softmax"].optional(JsonValue.boolean))
     return model
 
