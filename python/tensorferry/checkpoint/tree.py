@@ -77,6 +77,10 @@ def is_plain_list(node: Any) -> bool:
     return type(node) in (list, tuple) and len(node) > _SHORT and _PLAIN.issuperset(map(type, node))
 
 
+def _is_leaf(node: Any) -> bool:
+    return is_plain_list(node) or (not isinstance(node, dict) and type(node) not in (list, tuple))
+
+
 def rebuilt(node: Any, items: Iterable[tuple[Any, Any]]) -> Any:
     """A container of the same kind as `node`, with other children."""
     if not isinstance(node, dict):
@@ -107,7 +111,7 @@ class Namer:
 
 def paths(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """Every leaf with its path, tensor or not. A long list of plain values is one leaf."""
-    if is_plain_list(node) or (not isinstance(node, dict) and type(node) not in (list, tuple)):
+    if _is_leaf(node):
         yield path, node
         return
     for key, value in children(node):
@@ -154,7 +158,7 @@ def replace_leaves(root: Any, kind: type[_Leaf], function: Callable[[str, _Leaf]
 def _replaced(node: Any, path: str, kind: type[_Leaf], function: Callable[[str, _Leaf], Any]) -> Any:
     if isinstance(node, kind):
         return function(path, node)
-    if is_plain_list(node) or (not isinstance(node, dict) and type(node) not in (list, tuple)):
+    if _is_leaf(node):
         return node
     items = [(key, _replaced(value, join(path, key), kind, function)) for key, value in children(node)]
     if isinstance(node, dict):

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from tensorferry.errors import system_errors
 from tensorferry.files.source import Inputs, Source
 from tensorferry.files.specifier import Specifier
-from tensorferry.files.spool import Spool
+from tensorferry.files.spool import drain
 from tensorferry.files.streams import read_input
 
 _LONGEST_HEAD = 4096
@@ -60,9 +60,7 @@ class Pipe:
 
     def drain(self) -> Source:
         """Wait for the end, and give all the data as a file."""
-        with Spool(self.location) as spool:
-            spool.pour(self.read)
-            source = Source(self.location, spool.finish(), self.inputs)
+        source = Source(self.location, drain(self.read, self.location), self.inputs)
         source.specifier = self.specifier
         return source
 

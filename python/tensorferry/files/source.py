@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -14,7 +14,7 @@ from tensorferry.files.archives import is_tar, read_tar
 from tensorferry.files.folder import Folder, LocalFolder, is_confined
 from tensorferry.files.names import is_command, is_url
 from tensorferry.files.specifier import Specifier
-from tensorferry.files.spool import Spool
+from tensorferry.files.spool import drain
 from tensorferry.files.streams import read_input
 from tensorferry.files.unpacking import SpanFile, unpack
 
@@ -81,7 +81,7 @@ class Source:
         location = os.fspath(location)
         inputs = inputs or Inputs(location)
         if location == "-":
-            return Source("standard input", _drain(read_input, "standard input"), inputs)
+            return Source("standard input", drain(read_input, "standard input"), inputs)
         folder: Folder
         if is_url(location):
             from tensorferry.files.remote import RemoteFolder
@@ -101,7 +101,7 @@ class Source:
         """Copy a remote file into a temporary one, for a reader that goes through all of it, perhaps twice."""
         if isinstance(self._content, _core.Span) and self._content.is_remote:
             self._content.will_read()
-            self._content = _drain(SpanFile(self._content).read, self.location)
+            self._content = drain(SpanFile(self._content).read, self.location)
             self.cache.clear()
 
     def enter(self, files: Folder) -> None:
@@ -223,13 +223,6 @@ def open_raw(location: PathLike) -> _core.Span:
     return folder.span(name)
 
 
-def _drain(read: Callable[[int], bytes], label: str) -> _core.Span:
-    """Copy all that `read` gives into a temporary file."""
-    with Spool(label) as spool, system_errors(f"read {label}"):
-        spool.pour(read)
-        return spool.finish()
-
-
 def _read_special_file(location: str) -> _core.Span:
     """Read a pipe, such as a shell's <(...), or explain why there is nothing to read."""
     import stat
@@ -248,4 +241,4 @@ def _read_special_file(location: str) -> _core.Span:
         if not stat.S_ISFIFO(mode):
             raise InputError(f"{location}: it is a device or a socket, not a file")
         with open(location, "rb") as pipe:
-            return _drain(pipe.read, location)
+            return drain(pipe.read, location)

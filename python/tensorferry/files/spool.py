@@ -82,3 +82,10 @@ class Spool:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def drain(read: Callable[[int], bytes], label: str) -> _core.Span:
+    """Copy all that `read` gives into a temporary file."""
+    with Spool(label) as spool, system_errors(f"read {label}"):
+        spool.pour(read)
+        return spool.finish()
